@@ -1,0 +1,1 @@
+"""Cones: sets of feature vectors that are closed under scaling and addition."""

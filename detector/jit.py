@@ -1,0 +1,37 @@
+"""How every kernel is compiled: serial, free of the GIL, and cached on disk."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function` on first use.
+
+    Numba's cache notices changes to the kernel's own file only, so a kernel never calls one in another file.
+    """
+    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # a read-only install with no home folder
+        with suppress(OSError, RuntimeError):
+            numba.config.CACHE_DIR = str(_private_temporary_folder())
+            compiled.enable_caching()
+    return compiled
+
+
+def _private_temporary_folder() -> Path:
+    """A folder that only this user can write to: the cache holds code that we will run."""
+    if not hasattr(os, "getuid"):
+        raise PermissionError("the owner of a folder cannot be checked here")
+    folder = Path(tempfile.gettempdir(), f"detect-kernels-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o077:
+        raise PermissionError(f"{folder} is not private")
+    return folder

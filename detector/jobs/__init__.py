@@ -1,0 +1,1 @@
+"""Runs over many frames: folders, video files and live sources."""

@@ -1,0 +1,1 @@
+"""Pictures, video, cameras, windows and result files."""

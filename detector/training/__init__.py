@@ -1,0 +1,1 @@
+"""Labelled data in, models and their figures out. Detection never imports this."""

@@ -1,0 +1,1 @@
+"""Pyramid, histograms, scan, boxes, suppression and tracking."""
