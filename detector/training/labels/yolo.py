@@ -1,0 +1,154 @@
+"""YOLO: one text file per photo, each line a class number and a box or polygon in shares of the photo's size."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from detector.errors import DataError
+from detector.training.labels.entries import Entry, Mark, bounds, corners, is_split, numbers, split_of
+from detector.training.labels.folder import Folder, is_photo, normal, written
+from detector.training.labels.parsing import read_lines, read_yaml
+
+NAME_LISTS = ("classes.txt", "labels.txt", "predefined_classes.txt")
+EXPORT_INDEX = "photos.jsonl"  # `detect --labels` writes it, to say where each label file's photo is
+MAX_SHARE = 2  # a box may reach beyond the photo, but a larger number is in pixels
+
+_ROW = re.compile(rb"(\xef\xbb\xbf)?\s*\d+(\.0*)?[ \t]+-?\.?\d")
+
+
+@dataclass(frozen=True)
+class Description:
+    """What the files around the labels say about them."""
+
+    names: dict[int, str] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)  # of data.yaml
+    path: Path | None = None
+
+
+def is_description(path: Path) -> bool:
+    """Whether the file describes a whole YOLO set, as data.yaml, obj.names or train.txt do."""
+    suffix = path.suffix.lower()
+    listing = suffix == ".txt" and (path.name.lower() in NAME_LISTS or is_split(path.stem))
+    return listing or suffix in (".yaml", ".yml", ".names", ".labels", ".data") or path.name == EXPORT_INDEX
+
+
+def read(files: list[Path], folder: Folder) -> list[Entry]:
+    """The entries of a YOLO set: of the whole folder, or of one label file if that is all that `files` holds."""
+    about = [path for path in files if is_description(path)]
+    texts = [path for path in files if path.suffix.lower() == ".txt" and path.name.lower() not in NAME_LISTS]
+    if about:
+        texts = [path for path in folder.ending(".txt") if path.name.lower() not in NAME_LISTS]
+    description = _describe(about, texts, folder)
+    if (folder.root / EXPORT_INDEX).is_file():
+        index = _exported(folder.root / EXPORT_INDEX)
+        return [_entry(index[path], path, description, None) for path in texts if path in index]
+    if entries := _listed(description, folder):
+        return entries
+    lists = {
+        written(line).name: split_of(path, path.parent)
+        for path in texts
+        if is_split(path.stem) and not _has_rows(path)
+        for line in read_lines(path)
+    }
+    for path in texts:
+        if photo := folder.photo_beside(path) if folder.photos or about or _has_rows(path) or entries else None:
+            split = lists.get(photo.name) or split_of(path.parent, folder.root)
+            entries.append(_entry(photo, path, description, split))
+        elif _has_rows(path):
+            raise DataError(f"{path}: its photo is missing; put it in {folder.home.root} or remove this file")
+    return entries
+
+
+def _has_rows(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _ROW.match(file.read(256)) is not None
+
+
+def _describe(about: list[Path], texts: list[Path], folder: Folder) -> Description:
+    """The class names, from the given files or else from the folders just around."""
+    if len(texts) == 1 or any(is_split(path.stem) or path.suffix == ".data" for path in about) or not about:
+        inner = folder.root.name == "labels" or is_split(folder.root.name) or folder.root.name.startswith("obj_")
+        places = [folder.root, *folder.root.parents[: 2 if inner else 0]]
+        about = about + [path for place in places for path in sorted(place.glob("*")) if is_description(path)]
+    for path in sorted((p for p in about if p.suffix.lower() in (".yaml", ".yml")), key=lambda p: len(p.parts)):
+        settings = read_yaml(path)
+        if isinstance(settings, dict) and isinstance(names := settings.get("names"), list | dict):
+            pairs = names.items() if isinstance(names, dict) else enumerate(names)
+            return Description({int(numbers([i], str(path))[0]): str(name) for i, name in pairs}, settings, path)
+    for path in about:
+        if path.name.lower() in NAME_LISTS or path.suffix.lower() in (".names", ".labels"):
+            return Description(dict(enumerate(filter(None, map(str.strip, read_lines(path))))), path=path)
+    return Description()
+
+
+def _exported(index: Path) -> dict[Path, Path]:
+    """The photo of each label file that we wrote."""
+    try:
+        rows = [json.loads(line) for line in read_lines(index) if line.strip()]
+        return {normal(index.parent / row["labels"]): normal(index.parent / row["photo"]) for row in rows}
+    except (ValueError, KeyError, TypeError) as error:
+        raise DataError(f"{index}: it is damaged; run `detect --labels` again") from error
+
+
+def _listed(description: Description, folder: Folder) -> list[Entry]:
+    """The photos that data.yaml lists. One without a label file shows no object, as Ultralytics has it."""
+    entries: list[Entry] = []
+    if not description.path or description.path.parent != folder.root:
+        return entries
+    for split in ("train", "val", "test"):
+        value = description.settings.get(split) or description.settings.get(split + "id") or []
+        for item in value if isinstance(value, list) else [value]:
+            pairs = [(photo, _label_file(photo)) for photo in _photos_of(item, description, folder)]
+            if any(path for _, path in pairs):  # else this split is not labelled at all
+                for photo, path in pairs:
+                    empty = Entry(photo, description.path, split=split)
+                    entries.append(_entry(photo, path, description, split) if path else empty)
+    return entries
+
+
+def _photos_of(item: str, description: Description, folder: Folder) -> list[Path]:
+    """The photos in a folder or list that data.yaml names. Roboflow's paths start with a `..` too many, and
+    `path` often names a folder on another machine, so the folder of data.yaml itself is tried first."""
+    relative = written(item)
+    base = folder.root / written(description.settings.get("path", ""))
+    inward = Path(*(part for part in relative.parts if part != ".."))
+    for place in map(normal, (folder.root / inward, base / relative, folder.root / relative)):
+        if place.is_dir():
+            return Folder(place).photos
+        if place.is_file() and place.suffix.lower() == ".txt":
+            return [folder.photo_named(line, place) for line in read_lines(place) if is_photo(written(line))]
+    return []
+
+
+def _label_file(photo: Path) -> Path | None:
+    folders = list(photo.parent.parts)
+    if "images" in folders:
+        folders[-1 - folders[::-1].index("images")] = "labels"
+    places = (Path(*folders), photo.parent)
+    return next((path for place in places if (path := place / f"{photo.stem}.txt").is_file()), None)
+
+
+def _entry(photo: Path, path: Path, description: Description, split: str | None) -> Entry:
+    rows = ((f"{path}, line {n}", line.split()) for n, line in enumerate(read_lines(path), 1))
+    marks = [_mark(numbers(row, where), description, where) for where, row in rows if row]
+    return Entry(photo, path, marks, relative=True, split=split)
+
+
+def _mark(row: list[float], description: Description, where: str) -> Mark:
+    number, *values = row
+    if len(values) in (4, 5) or (len(values) > 5 and "kpt_shape" in description.settings):
+        x, y, width, height = values = values[:4]  # a confidence or key points may follow
+        box = corners(x - width / 2, y - height / 2, width, height)
+    elif len(values) > 5:
+        box = bounds(values := values[: len(values) // 2 * 2])
+    else:
+        raise DataError(f"{where}: a YOLO line is `class x y width height`, but this has {len(row)} values")
+    if max(map(abs, values)) > MAX_SHARE:
+        raise DataError(f"{where}: YOLO boxes are shares from 0 to 1, not pixels; divide by the photo's size")
+    if number < 0 or not number.is_integer():
+        raise DataError(f"{where}: a YOLO line starts with a class number from 0 up, not {number:g}")
+    if description.names and number not in description.names:
+        raise DataError(f"{where}: class {number:g} has no name in {description.path}; add it there")
+    return Mark(description.names.get(int(number), str(int(number))), box)
