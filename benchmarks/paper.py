@@ -178,7 +178,7 @@ def explain(output):
     points = np.c_[np.cos(turn), np.sin(turn) - 0.7] * 0.17 + random.normal(0, 0.016, (60, 2))
     samples = 1 / 3 + points @ chart
     x, y = np.meshgrid(np.linspace(-0.32, 0.32, 240), np.linspace(-0.32, 0.32, 240))
-    rays = 1 / 3 + np.c_[x.ravel(), y.ravel()] @ chart
+    rays = np.maximum(1 / 3 + np.c_[x.ravel(), y.ravel()] @ chart, 0)
 
     figure = Figure((11, 2.6), layout="constrained")
     space = figure.add_subplot(1, 5, 1, projection="3d", title="Samples and their cone")
