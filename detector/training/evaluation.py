@@ -5,14 +5,20 @@ by different conventions: it first fits one shift and scale (Mathias et al., 201
 matches an ignored one, and takes the exact area under the precision curve.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from detector.training.dataset import Photo
 from detector.vision.boxes import areas, around, centres, intersection, iou, sizes
 
+if TYPE_CHECKING:
+    from detector.detect import Detector
+
+DOUBTFUL = 0.01  # a threshold low enough to trace the whole curve
 MATCH_IOU = 0.5
 LOOSE_IOU = 0.3  # the same object, drawn by another convention
 UPRIGHT_ASPECT = 0.41  # width over height of a standing person (Dollár et al., 2012)
@@ -80,6 +86,14 @@ class Verdicts:
         kept = self.hit[self.score >= threshold]
         hits = int(kept.sum())
         return Tally(hits / max(self.labels, 1), hits / max(len(kept), 1), (len(kept) - hits) / len(self.label_scores))
+
+
+def search(detector: "Detector", photos: Sequence[Photo], workers: int = 1) -> Iterator[Found]:
+    """What the detector finds in each photo, in order. `workers` photos are searched at a time."""
+    single = detector.replace(workers=1)
+    with ThreadPoolExecutor(workers) as pool:
+        for found in pool.map(single.detect, (photo.path for photo in photos)):
+            yield found.xyxy, found.confidence
 
 
 def judge(photos: Sequence[Photo], found: Sequence[Found], fit: bool = False, upright: bool = False) -> Verdicts:

@@ -97,8 +97,10 @@ def _listed(description: Description, folder: Folder) -> list[Entry]:
     entries: list[Entry] = []
     if not description.path or description.path.parent != folder.root:
         return entries
-    for split in ("train", "val", "test"):
-        value = description.settings.get(split) or description.settings.get(split + "id") or []
+    for key, value in description.settings.items():
+        split = split_of(Path(key), Path())
+        if not value or not is_split(key):
+            continue
         for item in value if isinstance(value, list) else [value]:
             pairs = [(photo, _label_file(photo)) for photo in _photos_of(item, description, folder)]
             if any(path for _, path in pairs):  # else this split is not labelled at all

@@ -1,0 +1,147 @@
+"""`detect eval`: how well a model does on labelled photos."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from detector.cli.console import announce_compilation, counted, out, printable, progress, say
+from detector.cores import usable_cores
+from detector.errors import OutputError
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from detector.training.dataset import Dataset
+    from detector.training.evaluation import Verdicts
+
+PICTURES = {"plot": "precision-recall.png", "sheet": "worst-mistakes.png"}
+SIGNATURE = "detect eval"  # in our pictures' metadata: only those may be replaced
+
+
+class Split(StrEnum):
+    train = "train"
+    val = "val"
+    test = "test"
+    all = "all"
+
+
+def evaluate(
+    data: Annotated[Path, typer.Argument(help="A folder or label file: YOLO, COCO, Pascal VOC, imglab, or crops.")],
+    model: Annotated[str, typer.Option(help="face, person or a model file.")] = "face",
+    class_name: Annotated[
+        str | None, typer.Option("--class", help="The class to judge. Default: the model's, or the only one.")
+    ] = None,
+    split: Annotated[Split | None, typer.Option(help="Default: test, else val, else everything.")] = None,
+    fit: Annotated[bool, typer.Option("--fit", help="First fit the boxes to the labels' drawing convention.")] = False,
+    upright: Annotated[bool, typer.Option("--upright", help="Standing people: judge height and centre only.")] = False,
+    threshold: Annotated[float | None, typer.Option(min=0, max=1, help="Default: the model's own.")] = None,
+    min_size: Annotated[float | None, typer.Option(help="The smallest object's height, in pixels.")] = None,
+    max_size: Annotated[float | None, typer.Option(help="The largest object's height, in pixels.")] = None,
+    iou: Annotated[float | None, typer.Option(help="The overlap at which a box suppresses a weaker one.")] = None,
+    output: Annotated[Path, typer.Option(help="The folder for the plot and the sheet.")] = Path("evaluation"),
+    no_draw: Annotated[bool, typer.Option("--no-draw", help="Write no pictures.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as one line of JSON.")] = False,
+    workers: Annotated[int | None, typer.Option(min=1, help="Photos searched at a time. Default: all cores.")] = None,
+) -> None:
+    """Measure a model on labelled photos, plot its precision and recall, and show its worst mistakes."""
+    from detector.detect import Detector
+    from detector.training.evaluation import DOUBTFUL, judge, search
+    from detector.training.labels import read_dataset
+
+    announce_compilation()
+    detector = Detector(model, threshold=threshold, min_size=min_size, max_size=max_size, iou=iou)
+    (name,), (threshold,) = detector.names, detector.thresholds
+    dataset = read_dataset(data, class_name, split=split or "judging", likely=name, clip=False, tell=say)
+    targets = {} if no_draw else {kind: output / file for kind, file in PICTURES.items()}
+    for target in targets.values():
+        _check_target(target, data, dataset)
+
+    found = []
+    doubting = detector.replace(threshold=min(DOUBTFUL, threshold))
+    with progress("Detecting", len(dataset.photos)) as advance:
+        for boxes in search(doubting, dataset.photos, workers or usable_cores()):
+            found.append(boxes)
+            advance()
+    verdicts = judge(dataset.photos, found, fit, upright)
+
+    figures = {"model": model, "class": dataset.name, "fit": fit, "upright": upright} | _figures(verdicts, threshold)
+    if not as_json:
+        _report(figures)
+    if targets:
+        from detector.training.error_sheet import error_sheet
+        from detector.training.precision_plot import precision_plot
+
+        title = printable(f"{Path(model).name} on {data.resolve().name}")
+        _save(precision_plot(verdicts, threshold, title), targets["plot"])
+        _save(error_sheet(dataset.photos, verdicts, threshold), targets["sheet"])
+        say(f"Wrote {targets['plot']} and {targets['sheet']}")
+    if as_json:
+        out(json.dumps(figures | {kind: str(target) for kind, target in targets.items()}))
+
+
+def _figures(verdicts: "Verdicts", threshold: float) -> dict[str, Any]:
+    tally = verdicts.at(threshold)
+    figures = {
+        "photos": len(verdicts.label_scores),
+        "labels": verdicts.labels,
+        "ap50": verdicts.ap,
+        "recall_at_0.1_fppi": verdicts.recall_at(0.1),
+        "log_average_miss_rate": verdicts.miss_rate,
+        "threshold": float(threshold),
+        "recall": tally.recall,
+        "precision": tally.precision,
+        "false_per_photo": tally.false_per_photo,
+    }
+    scale = {"fitted_scale": verdicts.scale.round(3).tolist()} if verdicts.fitted else {}
+    return {key: round(value, 4) for key, value in figures.items()} | scale
+
+
+def _report(figures: dict[str, Any]) -> None:
+    labelled = f"{counted(figures['labels'], 'label')} of {figures['class']} in {counted(figures['photos'], 'photo')}"
+    out(f"{figures['model']} on {labelled}")
+    for heading, key in (
+        ("AP at IoU 0.5", "ap50"),
+        ("Recall at 0.1 false boxes per photo", "recall_at_0.1_fppi"),
+        ("Log-average miss rate", "log_average_miss_rate"),
+        (f"At threshold {figures['threshold']:.2f}: recall", "recall"),
+        ("                   precision", "precision"),
+        ("                   false boxes per photo", "false_per_photo"),
+    ):
+        out(f"  {heading:<42}{figures[key]:.3f}")
+    if figures["fit"]:
+        out("Boxes were fitted to the labels first: width × {:.2f}, height × {:.2f}.".format(*figures["fitted_scale"]))
+
+
+def _check_target(target: Path, data: Path, dataset: "Dataset") -> None:
+    """Refuse, before the work starts, to replace anything but our own earlier picture."""
+    cure = "choose another folder with --output"
+    if target.parent.exists() and not target.parent.is_dir():
+        raise OutputError(f"{target.parent}: it is a file; {cure}")
+    if dataset.crops and target.resolve().is_relative_to(data.resolve()):
+        raise OutputError(f"{target}: it would lie among the crops and be read as one; {cure}")
+    if target.exists() and (not _is_ours(target) or any(target.samefile(photo.path) for photo in dataset.photos)):
+        raise OutputError(f"{target}: it exists, and is an input or not written by `detect eval`; {cure}")
+
+
+def _is_ours(path: Path) -> bool:
+    from PIL import Image
+
+    try:
+        with Image.open(path, formats=("PNG",)) as picture:
+            return picture.info.get("Software") == SIGNATURE
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
+
+
+def _save(picture: "Image.Image", target: Path) -> None:
+    from PIL.PngImagePlugin import PngInfo
+
+    from detector.media.atomic import atomic_path
+
+    metadata = PngInfo()
+    metadata.add_text("Software", SIGNATURE)
+    with atomic_path(target) as temporary:
+        picture.save(temporary, "PNG", pnginfo=metadata, compress_level=3)
