@@ -23,7 +23,8 @@ SOUND_OVERHANG = 0.5  # seconds by which a container's stated length may honestl
 def open_file(path: Path) -> InputContainer:
     """Open by content. A playlist in disguise cannot reach the network."""
     try:
-        return av.open(path, "r", options={"protocol_whitelist": "file"})
+        # The timestamps that `genpts` makes up are out of order for H.264 in AVI.
+        return av.open(path, "r", container_options={"protocol_whitelist": "file", "fflags": "-genpts"})
     except (av.InvalidDataError, av.EOFError):
         raise VideoError(f"{path}: not a video, or cut off before its index was written") from None
     except (av.FFmpegError, OSError) as error:
@@ -105,7 +106,7 @@ class Decoder:
             self._look = Look(1 / aspect if self._turn[0] else aspect, picture.color_primaries, picture.color_trc)
         # Players take untagged HD video for BT.709, where the converter would take it for BT.601.
         untagged_hd = picture.colorspace == UNSPECIFIED and min(picture.width, picture.height) >= 720
-        pixels = self._reformatter.reformat(
+        pixels: np.ndarray = self._reformatter.reformat(
             picture, format="bgr24", src_colorspace="ITU709" if untagged_hd else None, threads=1
         ).to_ndarray(copy=picture.format.name == "bgr24" or None)
         transposed, flip = self._turn
@@ -161,7 +162,7 @@ class VideoReader:
                     reached = max(reached, (packet.pts + (packet.duration or 0)) * float(packet.time_base))
                 if packet.stream_index == decoder.stream.index and packet.size:
                     packets += 1
-                    broken |= packet.is_corrupt
+                    broken = packet.is_corrupt  # if it is the last one; the decoder judges the others
                     yield from decoder.decode(packet)
         except av.FFmpegError:
             broken = True

@@ -9,7 +9,7 @@ from typing import Self
 
 import av
 import cv2
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
 from detector.errors import OutputError
 from detector.media.atomic import unfinished, writing
@@ -17,8 +17,9 @@ from detector.media.decoding import open_file
 from detector.media.sound import Soundtrack
 from detector.media.video import Frame, partial_name
 
+# This preset halves the file for a quarter more time than the next faster one.
 # No B-frames: they cost time, and with them MP4 cannot state each duration of a variable frame rate exactly.
-X264_OPTIONS = {"preset": "superfast", "crf": "22", "bf": "0"}
+X264_OPTIONS = {"preset": "veryfast", "crf": "22", "bf": "0"}
 QUEUE = 4  # frames that may wait for the encoder
 CLOCK = Fraction(1, 90000)  # MPEG's usual tick, for sources that have no usable one
 BT709, BT2020 = 1, 9  # H.273 gives each the same number as primaries and as a matrix
@@ -40,6 +41,7 @@ class VideoWriter:
         self._files = ExitStack()
         self._thread = ThreadPoolExecutor(1, "encoder")
         self._queue: deque[Future[None]] = deque()
+        self._durations: deque[int] = deque()  # in ticks, of the frames inside the encoder
         self._reformatter = VideoReformatter()
         self._sound: Soundtrack | None = None
         self._end: Fraction | None = None  # of the last frame written
@@ -104,19 +106,25 @@ class VideoWriter:
             format="yuv420p",
             dst_colorspace=self._matrix,
             dst_color_range=ColorRange.MPEG,
+            interpolation=Interpolation.BILINEAR | Interpolation.ACCURATE_RND,  # or grey turns greenish
             threads=1,
         )
-        picture.time_base = self._tick
-        picture.pts, picture.duration = round(frame.time / self._tick), round(frame.duration / self._tick)
-        self._container.mux(self._stream.encode(picture))
+        picture.pts, picture.time_base = round(frame.time / self._tick), self._tick
+        self._durations.append(round(frame.duration / self._tick))
+        self._mux(picture)
         if self._sound:
             self._sound.copy_until(float(frame.time))
         self._end, self._failed = frame.time + frame.duration, False
 
+    def _mux(self, picture: av.VideoFrame | None) -> None:
+        for packet in self._stream.encode(picture):
+            packet.duration = self._durations.popleft()  # the encoder would assume a constant rate
+            self._container.mux(packet)
+
     def _finish(self, complete: bool) -> None:
         try:
             if self._end is not None and not self._failed:
-                self._container.mux(self._stream.encode(None))
+                self._mux(None)
                 if self._sound:
                     self._sound.copy_until(float("inf") if complete else float(self._end))
                 self._files.close()

@@ -30,6 +30,8 @@ def stream_frames(url: str) -> Generator[np.ndarray, None, None]:
         ) as source:
             decoder = Decoder(source, name)  # one thread: each further one would hold a frame back
             finite = bool(source.duration) or (source.size or 0) > 0
+            if finite and source.format.name.endswith(("image2", "_pipe")):
+                raise VideoError(f"{name}: a photo, not a stream; download it and give the file")
             # Files and HLS segments come in bursts, of which only the last frame would be seen.
             paced = finite or source.format.name in ("hls", "dash")
             start = None

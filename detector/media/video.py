@@ -1,4 +1,4 @@
-"""Which files are videos, and what a frame is. Importing this costs nothing; decoding.py and encoding.py do the work."""
+"""Which files are videos, and what a frame is. Importing this costs nothing."""
 
 from __future__ import annotations
 
