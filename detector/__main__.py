@@ -1,0 +1,5 @@
+"""`python -m detector` is the `detect` command."""
+
+from detector.cli.main import main
+
+main()
