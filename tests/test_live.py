@@ -14,12 +14,13 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 import pytest
 from clips import SquareFinder, read_clip, scene, square_at, write_clip
 from PIL import ImageGrab
-from streams import Camera, virtual_screen
+from streams import Camera, RtspCamera, virtual_screen
 
 from detector.cli.live import run_live
 from detector.errors import OutputError, UsageError, VideoError
@@ -126,6 +127,19 @@ def test_a_broken_stream_is_reconnected_with_back_off(monkeypatch, fate):
     ]
     assert (np.diff(camera.connections[:4]) >= [0.05, 0.1, 0.2]).all()
     assert "hunter2" not in "".join(news)
+
+
+def test_an_rtsp_camera_is_followed_across_a_drop(tmp_path):
+    with av.open(write_clip(tmp_path / "a.h264", map(scene, range(100)), options={"tune": "zerolatency"})) as clip:
+        packets = [bytes(packet) for packet in clip.demux() if packet.size]
+    news = []
+    with (
+        RtspCamera(packets, 50, [("drop", 40)]) as camera,
+        live(camera.url.replace("//", "//me:hunter2@"), notify=news.append) as results,
+    ):
+        result = next(result for result in results if result.frame >= 50)
+    assert result.raw.xyxy[0] == pytest.approx(square_at(result.frame - 40), abs=1)
+    assert news[-1] == "Reconnected." and "hunter2" not in "".join(news)
 
 
 def test_a_wrong_password_is_named_but_not_shown():
