@@ -31,12 +31,17 @@ def haar(data: Path) -> Finder:
     return find
 
 
-def dlib(data: Path) -> Finder:
-    """dlib's five HOG templates. Its window is 80 px, so the photo is doubled once."""
-    from dlib import get_frontal_face_detector
+def dlib(data: Path, trained: str | None = None) -> Finder:
+    """dlib's five HOG templates for faces, or a `trained` file's one. Windows are 80 px, so the photo is doubled."""
+    from dlib import fhog_object_detector, get_frontal_face_detector
 
-    templates = get_frontal_face_detector()
-    return lambda bgr: dlib_rows(*templates.run(_grey(bgr), 1, -1.0)[:2])
+    templates = fhog_object_detector(trained) if trained else get_frontal_face_detector()
+
+    def find(bgr: np.ndarray) -> np.ndarray:
+        boxes, scores, _ = templates.run(_grey(bgr), 1, -1.0)
+        return _rows([(box.left(), box.top(), box.width(), box.height()) for box in boxes], scores)
+
+    return find
 
 
 def yunet(data: Path) -> Finder:
@@ -70,12 +75,17 @@ def hog(data: Path) -> Finder:
     return find
 
 
-PEERS: dict[str, Callable[[Path], Finder]] = {"haar": haar, "dlib": dlib, "yunet": yunet, "hog": hog}
+PEERS: dict[str, Callable[..., Finder]] = {"haar": haar, "dlib": dlib, "yunet": yunet, "hog": hog}
 TITLES = {"haar": "OpenCV Haar", "dlib": "dlib HOG", "yunet": "YuNet", "hog": "OpenCV HOG"}
 
 
-def dlib_rows(rectangles: list, scores: list[float]) -> np.ndarray:
-    return _rows([(r.left(), r.top(), r.width(), r.height()) for r in rectangles], scores)
+def train_dlib(labels: str, output: str, threads: str) -> None:
+    """dlib's trainer on an imglab file, set as in dlib's own example: mirrored copies and C = 5."""
+    from dlib import simple_object_detector_training_options, train_simple_object_detector
+
+    options = simple_object_detector_training_options()
+    options.add_left_right_image_flips, options.C, options.num_threads = True, 5, int(threads)
+    train_simple_object_detector(labels, output, options)
 
 
 def _grey(bgr: np.ndarray) -> np.ndarray:
@@ -87,12 +97,17 @@ def _rows(xywh: object, scores: object) -> np.ndarray:
     return np.column_stack([corner, corner + size, np.ravel(scores)])
 
 
+def peer_command(python: str | Path, *arguments: object) -> list[str]:
+    """Runs this file in the peers' environment. With -P, the files beside it hide no module."""
+    return [str(python), "-P", __file__, *map(str, arguments)]
+
+
 class Peer:
     """One peer on one thread, in a process of the Python `python`. It sleeps between requests."""
 
-    def __init__(self, name: str, python: str | Path, data: Path) -> None:
+    def __init__(self, name: str, python: str | Path, data: Path, *settings: object) -> None:
         self.name = name
-        command = [str(python), "-P", __file__, name, str(data)]  # -P: the files beside this one hide no module
+        command = peer_command(python, "serve", name, data, *settings)
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def __enter__(self) -> Self:
@@ -118,13 +133,13 @@ def timed(find: Callable[[np.ndarray], object], photos: list[np.ndarray]) -> lis
     return results
 
 
-def _serve(name: str, data: str) -> None:
+def _serve(name: str, data: str, *settings: str) -> None:
     cv2.setNumThreads(1)
-    find = PEERS[name](Path(data))
+    find = PEERS[name](Path(data), *settings)
     for request in sys.stdin:
         results = timed(find, [cv2.imread(path) for path in json.loads(request)])
         print(json.dumps([(rows.tolist(), seconds) for rows, seconds in results]), flush=True)
 
 
 if __name__ == "__main__":
-    _serve(*sys.argv[1:])
+    {"serve": _serve, "train": train_dlib}[sys.argv[1]](*sys.argv[2:])

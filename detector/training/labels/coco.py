@@ -5,7 +5,7 @@ from typing import Any
 
 from detector.errors import DataError
 from detector.training.labels.entries import UNNAMED, Entry, Mark, bounds, corners, numbers, split_of
-from detector.training.labels.folder import Folder
+from detector.training.labels.folder import Folder, is_photo, written
 from detector.training.labels.parsing import read_json
 
 
@@ -30,7 +30,11 @@ def _entries(document: dict[str, Any], path: Path, folder: Folder) -> list[Entry
         return []
     names = {str(row["id"]): str(row["name"]) for row in document.get("categories") or []}
     entries: dict[str, Entry] = {}
+    frames = set()  # of videos, which `detect --results` lists too
     for image in document["images"]:
+        if "frame" in image and not is_photo(written(image["file_name"])):
+            frames.add(str(image["id"]))
+            continue
         if str(image["id"]) in entries:
             raise DataError(f"{path}: two images have the id {image['id']}; export the labels again")
         photo = folder.photo_named(image["file_name"], path)
@@ -40,6 +44,8 @@ def _entries(document: dict[str, Any], path: Path, folder: Folder) -> list[Entry
     for position, row in enumerate(document["annotations"], 1):
         where = f"{path}, annotation {row.get('id', position)}"
         image, category = str(row["image_id"]), str(row.get("category_id", UNNAMED))
+        if image in frames:
+            continue
         if image not in entries:
             raise DataError(f"{where}: no image has the id {image}; export the labels again")
         if names and category not in names:

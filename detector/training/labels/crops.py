@@ -13,18 +13,20 @@ MAX_SIDE = 256  # pictures that are typically longer than this are whole photos,
 LABEL_SUFFIXES = (".txt", ".json", ".jsonl", ".xml", ".csv", ".yaml", ".yml", ".mat", ".tfrecord", ".zip")
 FORMATS = "YOLO, COCO, Pascal VOC or imglab labels"
 
-_DECLARED = re.compile(r"(?<![a-z])(crops?|cropped|pos|positives?)(?![a-z])", re.IGNORECASE)
+_DECLARED = re.compile(r"(.*[^a-z])?(crops|cropped)", re.IGNORECASE)
+_NO_CLASS = re.compile(r"crops|cropped|pos|positives?|images|JPEGImages", re.IGNORECASE)
 _PROSE = re.compile(r"read.?me|licen[cs]e|copying|credits", re.IGNORECASE)
 
 
 def read(folder: Folder) -> list[Entry]:
     _refuse_whole_photos(folder)
     entries = []
+    flat = any(photo.parent == folder.root for photo in folder.photos)  # then sub-folders only tidy one class
     for photo in folder.photos:
-        parts = photo.parent.relative_to(folder.root).parts
+        parts = () if flat else photo.parent.relative_to(folder.root).parts
         split = split_of(Path(parts[0]), Path()) if parts and is_split(parts[0]) else None
         name = next(iter(parts[1:] if split else parts), folder.root.name)
-        name = UNNAMED if _DECLARED.fullmatch(name) or name in PHOTO_FOLDERS or is_split(name) else name
+        name = UNNAMED if _NO_CLASS.fullmatch(name) or is_split(name) else name
         entries.append(Entry(photo, photo, [Mark(name, (0, 0, 1, 1))], relative=True, split=split))
     return entries
 
@@ -34,7 +36,7 @@ def _refuse_whole_photos(folder: Folder) -> None:
     root = folder.root
     if not folder.photos:
         raise DataError(f"{root}: it holds no photos and no {FORMATS}")
-    if any(_DECLARED.search(name) for name in root.parts[-2:]):
+    if any(_DECLARED.fullmatch(name) for name in root.parts[-2:]):
         return
     cure = "If each picture is one object, cropped tightly, put them in a folder named crops"
     if strays := [path for path in folder.ending(*LABEL_SUFFIXES) if not _PROSE.search(path.name)]:

@@ -26,16 +26,25 @@ def written(name: object) -> Path:
     return Path(str(name).strip().replace("\\", "/"))
 
 
+def twin_of(folder: Path, old: str, new: str) -> Path:
+    """The folder with its last step called `old` renamed: YOLO keeps `labels/x` beside `images/x`."""
+    parts = list(folder.parts)
+    if old in parts:
+        parts[-1 - parts[::-1].index(old)] = new
+    return Path(*parts)
+
+
 class Folder:
     """A folder of labels, photos or both. It is listed once, and only when something needs that."""
 
     def __init__(self, root: Path) -> None:
         self.root = normal(root.absolute())
+        self._places: dict[Path, dict[str, list[Path]]] = {}
 
     @cached_property
     def files(self) -> list[Path]:
         """All files below the root in a stable order, but for hidden ones."""
-        files, seen = [], {self.root.resolve()}
+        files, seen = [], {self.root.resolve(), *self.root.resolve().parents}
         for parent, folders, names in os.walk(self.root, followlinks=True):
             fresh = {Path(parent, name).resolve(): name for name in sorted(folders) if not name.startswith(".")}
             folders[:] = [name for target, name in fresh.items() if target not in seen]
@@ -70,9 +79,8 @@ class Folder:
 
     def photo_beside(self, source: Path) -> Path | None:
         """The photo that shares its name with a one-photo label file: `a.jpg` for `a.txt` or `a.jpg.txt`."""
-        twin = Path(*("images" if part == "labels" else part for part in source.parent.parts))
-        for place in (source.parent, twin):
-            if photos := self.home._by_place.get((place, source.stem.lower())):
+        for place in (source.parent, twin_of(source.parent, "labels", "images")):
+            if photos := self._stems_in(place).get(source.stem.lower()):
                 return self._nearest(photos, source, source)
         return self._nearest(self._with_stem(source.stem), source, source)
 
@@ -81,25 +89,18 @@ class Folder:
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
-        index = defaultdict(list)
-        for photo in self.photos:
-            index[photo.stem.lower()].append(photo)
-            index[photo.name.lower()].append(photo)
-        return index
+        return _indexed(self.photos)
 
-    @cached_property
-    def _by_place(self) -> dict[tuple[Path, str], list[Path]]:
-        index = defaultdict(list)
-        for stem, photos in self._by_stem.items():
-            for photo in photos:
-                index[photo.parent, stem].append(photo)
-        return index
+    def _stems_in(self, place: Path) -> dict[str, list[Path]]:
+        if place not in self._places:
+            self._places[place] = _indexed(sorted(filter(is_photo, place.glob("[!.]*"))))
+        return self._places[place]
 
     def _nearest(self, photos: list[Path], wanted: Path, source: Path) -> Path | None:
         """Of photos with the right name, the one whose folders fit best. One of another split never does."""
-        split = split_of(source.parent, self.home.root) or split_of(Path(source.name), Path())
-        if wanted == source:  # the file is named after its photo, which says nothing about splits
-            split = split_of(source.parent, self.home.root)
+        if not photos:
+            return None
+        split = split_of(source.parent if wanted == source else source, self.home.root)  # a photo's name is no split
         photos = [p for p in photos if not split or split_of(p.parent, self.home.root) in (split, None)]
         if len(photos) < 2:
             return photos[0] if photos else None
@@ -118,6 +119,15 @@ class Folder:
         if fit(best) == fit(second):
             raise DataError(f"{source}: it could label {best} or {second}; rename or remove one of them")
         return best
+
+
+def _indexed(photos: list[Path]) -> dict[str, list[Path]]:
+    """The photos by their names in lower case, with and without the extension."""
+    index = defaultdict(list)
+    for photo in photos:
+        index[photo.stem.lower()].append(photo)
+        index[photo.name.lower()].append(photo)
+    return index
 
 
 def _shared(a: tuple[str, ...], b: tuple[str, ...]) -> int:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +13,11 @@ from detector.training.dataset import Dataset, Photo
 from detector.training.labels import crops
 from detector.training.labels.entries import UNNAMED, Entry, Mark
 from detector.training.labels.folder import Folder
-from detector.training.labels.formats import read_entries
+from detector.training.labels.formats import folder_of, read_formats
 from detector.vision.boxes import clipped, sizes
 
 MIN_SIDE = 1  # pixels of a box that must lie inside its photo
+ROUNDING = 2  # pixels by which a conversion between formats may move a box
 MAX_CHOICES = 30  # classes that a message lists
 
 Tell = Callable[[str], object]
@@ -39,14 +40,15 @@ def read_dataset(
     `tell` gets a line about what was read, and one about anything that was left out.
     """
     path = Path(path)
-    kind, entries, folder = read_entries(path)
-    if not entries:
-        entries = crops.read(folder)
-    elif path.is_dir():
+    folder = folder_of(path)
+    formats = read_formats(path, folder)
+    kind, entries = next(formats, None) or ("crops", crops.read(folder))
+    if path.is_dir() and kind != "crops":
+        _check_agreement(kind, entries, formats)
         _check_coverage(entries, folder, tell)
     name = _chosen_class(entries, class_name, likely, path)
     entries, part = _chosen_split(entries, name, split, path)
-    entries = _distinct(entries)
+    entries = [entry for entry in _distinct(entries) if kind != "crops" or entry.marks[0].name == name]
     # A nameless box that is marked as ignored, as imglab writes them, holds for every class.
     marks = [[m for m in e.marks if m.name == name or (m.ignored and m.name == UNNAMED)] for e in entries]
     photos = tuple(_photo(entry, own, clip) for entry, own in zip(entries, marks, strict=True))
@@ -55,12 +57,9 @@ def read_dataset(
     if not usable:
         cause = "lie outside their photos or are under a pixel wide" if dropped else "are marked as ignored"
         raise DataError(f"{path}: no usable box{part}: all boxes of {name} {cause}; check the labels")
-    name = class_name or UNNAMED if name in (UNNAMED, "0") else name
-    tell(
-        f"Read {usable} crops{part}"
-        if kind == "crops"
-        else f"Read {usable} boxes in {len(photos)} photos{part} ({kind})"
-    )
+    name = (class_name or UNNAMED) if name in (UNNAMED, "0") else name
+    where = "crops" if kind == "crops" else f"{kind} boxes in {len(photos)} photos"
+    tell(f"Read {usable} {where}{part}")
     if dropped:
         tell(f"Left out {dropped} boxes that lie outside their photos or are under a pixel wide")
     return Dataset(name, photos, crops=kind == "crops")
@@ -69,12 +68,30 @@ def read_dataset(
 def read_backgrounds(path: Path | str) -> tuple[Photo, ...]:
     """Photos to mine for negatives. If they have labels, every box of every class becomes an ignored region."""
     path = Path(path)
-    _, entries, folder = read_entries(path)
+    folder = folder_of(path)
+    _, entries = next(read_formats(path, folder), ("", []))
     by_photo = {photo: Entry(photo, photo) for photo in (folder.photos if path.is_dir() else [])}
     by_photo |= {entry.photo: entry for entry in _distinct(entries)}
     if not by_photo:
         raise DataError(f"{path}: it holds no photos; give a folder of photos that do not show the object")
     return tuple(_photo(e, [Mark(m.name, m.xyxy, ignored=True) for m in e.marks], True) for e in by_photo.values())
+
+
+def _check_agreement(kind: str, entries: list[Entry], others: Iterator[tuple[str, list[Entry]]]) -> None:
+    """A second format in the folder is harmless as a converted copy, but not if it is, say, a model's output."""
+    try:
+        other_kind, rivals = next(others, ("", []))
+    except DataError:  # files that only look like labels
+        return
+    by_photo = {entry.photo: entry for entry in entries}
+    for rival in rivals:
+        if entry := by_photo.get(rival.photo):
+            a, b = (_photo(one, [Mark("", m.xyxy) for m in one.marks], True).boxes for one in (entry, rival))
+            if a.shape != b.shape or not np.allclose(np.sort(a, axis=0), np.sort(b, axis=0), atol=ROUNDING):
+                raise DataError(
+                    f"{entry.photo}: its {kind} and {other_kind} labels differ; "
+                    f"give {entry.source} or {rival.source} to choose"
+                )
 
 
 def _check_coverage(entries: list[Entry], folder: Folder, tell: Tell) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from detector.errors import DataError
 from detector.training.labels.entries import Entry, Mark, bounds, corners, is_split, numbers, split_of
-from detector.training.labels.folder import Folder, is_photo, normal, written
+from detector.training.labels.folder import Folder, is_photo, normal, twin_of, written
 from detector.training.labels.parsing import read_lines, read_yaml
 
 NAME_LISTS = ("classes.txt", "labels.txt", "predefined_classes.txt")
@@ -27,38 +27,31 @@ class Description:
     path: Path | None = None
 
 
-def is_description(path: Path) -> bool:
-    """Whether the file describes a whole YOLO set, as data.yaml, obj.names or train.txt do."""
-    suffix = path.suffix.lower()
-    listing = suffix == ".txt" and (path.name.lower() in NAME_LISTS or is_split(path.stem))
-    return listing or suffix in (".yaml", ".yml", ".names", ".labels", ".data") or path.name == EXPORT_INDEX
-
-
 def read(files: list[Path], folder: Folder) -> list[Entry]:
-    """The entries of a YOLO set: of the whole folder, or of one label file if that is all that `files` holds."""
-    about = [path for path in files if is_description(path)]
+    """The entries of the YOLO set that the label files and descriptions `files` make up."""
     texts = [path for path in files if path.suffix.lower() == ".txt" and path.name.lower() not in NAME_LISTS]
-    if about:
-        texts = [path for path in folder.ending(".txt") if path.name.lower() not in NAME_LISTS]
-    description = _describe(about, texts, folder)
-    if (folder.root / EXPORT_INDEX).is_file():
-        index = _exported(folder.root / EXPORT_INDEX)
-        return [_entry(index[path], path, description, None) for path in texts if path in index]
-    if entries := _listed(description, folder):
+    description = _describe(files, folder)
+    exported = {file: photo for path in files if path.name == EXPORT_INDEX for file, photo in _exported(path)}
+    if not exported and (entries := _listed(description, folder)):
         return entries
-    lists = {
-        written(line).name: split_of(path, path.parent)
-        for path in texts
-        if is_split(path.stem) and not _has_rows(path)
-        for line in read_lines(path)
-    }
+    labels = {path for path in texts if _has_rows(path)}
+    if not (labels or description.names):
+        return []  # notes or captions
+    lists = [path for path in texts if is_split(path.stem) and path not in labels]
+    listed = {written(line).name: split_of(path, path.parent) for path in lists for line in read_lines(path)}
+    entries = []
     for path in texts:
-        if photo := folder.photo_beside(path) if folder.photos or about or _has_rows(path) or entries else None:
-            split = lists.get(photo.name) or split_of(path.parent, folder.root)
-            entries.append(_entry(photo, path, description, split))
-        elif _has_rows(path):
-            raise DataError(f"{path}: its photo is missing; put it in {folder.home.root} or remove this file")
+        if photo := exported.get(path) or folder.photo_beside(path):
+            entries.append(
+                _entry(photo, path, description, listed.get(photo.name) or split_of(path.parent, folder.root))
+            )
+        elif path in labels and not exported:  # an export also labels the frames of videos
+            raise _orphan(path, folder)
     return entries
+
+
+def _orphan(path: Path, folder: Folder) -> DataError:
+    return DataError(f"{path}: its photo is missing; put it in {folder.home.root} or remove this file")
 
 
 def _has_rows(path: Path) -> bool:
@@ -66,47 +59,48 @@ def _has_rows(path: Path) -> bool:
         return _ROW.match(file.read(256)) is not None
 
 
-def _describe(about: list[Path], texts: list[Path], folder: Folder) -> Description:
-    """The class names, from the given files or else from the folders just around."""
-    if len(texts) == 1 or any(is_split(path.stem) or path.suffix == ".data" for path in about) or not about:
-        inner = folder.root.name == "labels" or is_split(folder.root.name) or folder.root.name.startswith("obj_")
-        places = [folder.root, *folder.root.parents[: 2 if inner else 0]]
-        about = about + [path for place in places for path in sorted(place.glob("*")) if is_description(path)]
-    for path in sorted((p for p in about if p.suffix.lower() in (".yaml", ".yml")), key=lambda p: len(p.parts)):
+def _describe(files: list[Path], folder: Folder) -> Description:
+    """The class names, from `files` or else from the folders just around, as for `labels/train`."""
+    inner = folder.root.name == "labels" or is_split(folder.root.name) or folder.root.name.startswith("obj_")
+    around = [path for place in folder.root.parents[: 2 * inner] for path in sorted(place.glob("[!.]*"))]
+    inside = sorted(files, key=lambda path: len(path.parts))
+    return _named(inside) or _named(around) or Description()
+
+
+def _named(files: list[Path]) -> Description | None:
+    for path in (path for path in files if path.suffix.lower() in (".yaml", ".yml")):
         settings = read_yaml(path)
         if isinstance(settings, dict) and isinstance(names := settings.get("names"), list | dict):
             pairs = names.items() if isinstance(names, dict) else enumerate(names)
             return Description({int(numbers([i], str(path))[0]): str(name) for i, name in pairs}, settings, path)
-    for path in about:
+    for path in files:
         if path.name.lower() in NAME_LISTS or path.suffix.lower() in (".names", ".labels"):
             return Description(dict(enumerate(filter(None, map(str.strip, read_lines(path))))), path=path)
-    return Description()
+    return None
 
 
-def _exported(index: Path) -> dict[Path, Path]:
-    """The photo of each label file that we wrote."""
+def _exported(index: Path) -> list[tuple[Path, Path]]:
+    """Each label file that we wrote, with its photo."""
     try:
         rows = [json.loads(line) for line in read_lines(index) if line.strip()]
-        return {normal(index.parent / row["labels"]): normal(index.parent / row["photo"]) for row in rows}
+        return [(normal(index.parent / row["labels"]), normal(index.parent / row["photo"])) for row in rows]
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(f"{index}: it is damaged; run `detect --labels` again") from error
 
 
 def _listed(description: Description, folder: Folder) -> list[Entry]:
     """The photos that data.yaml lists. One without a label file shows no object, as Ultralytics has it."""
-    entries: list[Entry] = []
     if not description.path or description.path.parent != folder.root:
-        return entries
-    for key, value in description.settings.items():
-        split = split_of(Path(key), Path())
-        if not value or not is_split(key):
-            continue
-        for item in value if isinstance(value, list) else [value]:
-            pairs = [(photo, _label_file(photo)) for photo in _photos_of(item, description, folder)]
-            if any(path for _, path in pairs):  # else this split is not labelled at all
-                for photo, path in pairs:
-                    empty = Entry(photo, description.path, split=split)
-                    entries.append(_entry(photo, path, description, split) if path else empty)
+        return []
+    entries = []
+    for key in filter(is_split, description.settings):
+        split, value = split_of(Path(key), Path()), description.settings[key] or []
+        items = value if isinstance(value, list) else [value]
+        photos = [photo for item in items for photo in _photos_of(item, description, folder)]
+        labels = _label_files(photos, folder)
+        for photo in photos if labels else ():  # a split with no label file at all is not labelled yet
+            empty = Entry(photo, description.path, split=split)
+            entries.append(_entry(photo, labels[photo], description, split) if photo in labels else empty)
     return entries
 
 
@@ -124,12 +118,18 @@ def _photos_of(item: str, description: Description, folder: Folder) -> list[Path
     return []
 
 
-def _label_file(photo: Path) -> Path | None:
-    folders = list(photo.parent.parts)
-    if "images" in folders:
-        folders[-1 - folders[::-1].index("images")] = "labels"
-    places = (Path(*folders), photo.parent)
-    return next((path for place in places if (path := place / f"{photo.stem}.txt").is_file()), None)
+def _label_files(photos: list[Path], folder: Folder) -> dict[Path, Path]:
+    """The label file of each photo that has one, beside it or in the `labels` twin of its `images` folder."""
+    labels, listed = {}, set(photos)
+    places = {photo.parent for photo in photos}
+    for place in sorted(places) + sorted({twin_of(place, "images", "labels") for place in places} - places):
+        for path in sorted(place.glob("[!.]*.txt")):
+            photo = folder.photo_beside(path)
+            if photo in listed:
+                labels[photo] = path
+            elif not photo and _has_rows(path):
+                raise _orphan(path, folder)
+    return labels
 
 
 def _entry(photo: Path, path: Path, description: Description, split: str | None) -> Entry:
