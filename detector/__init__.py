@@ -7,12 +7,13 @@ from detector.errors import DetectError
 
 if TYPE_CHECKING:
     from detector.detect import Detector
+    from detector.jobs.watch import watch
     from detector.vision.detections import Detections
 
-__all__ = ["DetectError", "Detections", "Detector"]
+__all__ = ["DetectError", "Detections", "Detector", "watch"]
 
 # Imported on first use, so that `detect --help` pays for neither NumPy nor Numba.
-_HOMES = {"Detector": "detector.detect", "Detections": "detector.vision.detections"}
+_HOMES = {"Detector": "detector.detect", "Detections": "detector.vision.detections", "watch": "detector.jobs.watch"}
 
 
 def __getattr__(name: str) -> Any:

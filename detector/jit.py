@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -9,12 +10,14 @@ from typing import Any
 
 import numba
 
+# Numba's cache notices changes to a kernel's own file only. Kernels call into no other files than these.
+_SHARED = ("vision/simd.py", "vision/products.py")
+_STAMP = zlib.crc32(b"".join(Path(__file__).parent.joinpath(name).read_bytes() for name in _SHARED))
+
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile `function` on first use.
-
-    Numba's cache notices changes to the kernel's own file only, so a kernel never calls one in another file.
-    """
+    """Compile `function` on first use."""
+    function.__qualname__ += f"_{_STAMP:08x}"  # the cache's file name
     compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     try:
         compiled.enable_caching()

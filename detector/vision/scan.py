@@ -1,0 +1,107 @@
+"""Slide the windows of several models over one pyramid, with one set of histograms per level."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from detector.vision.boxes import around
+from detector.vision.histograms import CELL, padded_histograms
+from detector.vision.pyramid import Pyramid
+from detector.vision.window import Window
+
+PAD = 3  # cells around each level, so that objects cut by the photo's edge fit a window
+MIN_VISIBLE = 0.6  # a level must span this much of the object, both ways
+BAND = 128  # rows of windows in one piece of work
+
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # `map`, or a thread pool's
+
+
+class Look(Protocol):
+    """Scores the windows of a level."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    def scan(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+@dataclass(frozen=True)
+class Search:
+    look: Look
+    window: Window
+    first_level: int = 0
+    last_level: int = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Hits:
+    """The windows of one band of a level that one search accepts."""
+
+    search: int
+    cells: np.ndarray
+    places: np.ndarray  # (n,) as `Look.scan` gives them
+    scores: np.ndarray  # (n,)
+    origin: tuple[float, ...]  # the centre x, y of window 0; a cell's width and height; the object's. In the photo.
+
+
+def boxes_of(hits: Sequence[Hits]) -> np.ndarray:
+    """The objects' boxes in the photo, for all the windows of `hits` in order."""
+    if not hits:
+        return np.empty((0, 4))
+    bands = np.repeat(
+        [(*band.origin, band.cells.shape[2]) for band in hits], [len(band.places) for band in hits], axis=0
+    )
+    row, column = np.divmod(np.concatenate([band.places for band in hits]), bands[:, 6])
+    return around(bands[:, :2] + np.stack([column, row], axis=1) * bands[:, 2:4], bands[:, 4:6])
+
+
+def scan(pyramid: Pyramid, searches: Sequence[Search], spread: Map = map) -> Iterator[Hits]:
+    """Every search's hits, in an order that does not depend on how `spread` shares out the work."""
+    users = _users_by_level(pyramid, searches)
+
+    def scan_band(task: tuple[int, tuple[np.ndarray, tuple[float, float]], int]) -> list[Hits]:
+        level, (pixels, (across, down)), top = task
+        rows, columns = (_cells(side) for side in pixels.shape)
+        tallest = max(searches[index].window.rows for index in users[level])
+        cells = padded_histograms(pixels, CELL * (top - PAD), -CELL * PAD, min(BAND + tallest - 1, rows - top), columns)
+        found = []
+        for index in users[level]:
+            look, window = searches[index].look, searches[index].window
+            if cells.shape[1] < window.rows:
+                continue
+            places, scores = look.scan(cells)
+            if window.rows < tallest:  # the rows below belong to the next band
+                places, scores = places[places < BAND * columns], scores[places < BAND * columns]
+            if len(places):
+                x, y = CELL * across * (window.columns / 2 - PAD), CELL * down * (window.rows / 2 - PAD + top)
+                origin = x, y, CELL * across, CELL * down, window.object_width * across, window.object_height * down
+                found.append(Hits(index, cells, places, scores, origin))
+        return found
+
+    def bands() -> Iterator[tuple[Any, ...]]:
+        for level, picture in zip(users, spread(pyramid.level, users), strict=True):
+            shortest = min(searches[index].window.rows for index in users[level])
+            yield from ((level, picture, top) for top in range(0, _cells(len(picture[0])) - shortest + 1, BAND))
+
+    for found in spread(scan_band, bands()):
+        yield from found
+
+
+def _cells(pixels: int) -> int:
+    return -(-pixels // CELL) + 2 * PAD
+
+
+def _users_by_level(pyramid: Pyramid, searches: Sequence[Search]) -> dict[int, list[int]]:
+    users: dict[int, list[int]] = {}
+    for index, search in enumerate(searches):
+        window = search.window
+        for level in range(search.first_level, search.last_level + 1):
+            height, width = pyramid.shape(level)
+            if min(height / window.object_height, width / window.object_width) < MIN_VISIBLE:
+                break
+            if _cells(height) < window.rows or _cells(width) < window.columns:
+                break
+            users.setdefault(level, []).append(index)
+    return dict(sorted(users.items()))
