@@ -29,9 +29,9 @@ class Description:
 
 def read(files: list[Path], folder: Folder) -> list[Entry]:
     """The entries of the YOLO set that the label files and descriptions `files` make up."""
-    texts = [path for path in files if path.suffix.lower() == ".txt" and path.name.lower() not in NAME_LISTS]
-    description = _describe(files, folder)
     exported = {file: photo for path in files if path.name == EXPORT_INDEX for file, photo in _exported(path)}
+    texts = [p for p in files if p in exported or (p.suffix.lower() == ".txt" and p.name.lower() not in NAME_LISTS)]
+    description = _describe(files, folder)
     if not exported and (entries := _listed(description, folder)):
         return entries
     labels = {path for path in texts if _has_rows(path)}
@@ -71,8 +71,10 @@ def _named(files: list[Path]) -> Description | None:
     for path in (path for path in files if path.suffix.lower() in (".yaml", ".yml")):
         settings = read_yaml(path)
         if isinstance(settings, dict) and isinstance(names := settings.get("names"), list | dict):
-            pairs = names.items() if isinstance(names, dict) else enumerate(names)
-            return Description({int(numbers([i], str(path))[0]): str(name) for i, name in pairs}, settings, path)
+            pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
+            if not all(isinstance(name, str) for _, name in pairs):
+                raise DataError(f"{path}: `names` must list the classes, as in [car, bus]")
+            return Description({int(numbers([i], str(path))[0]): name for i, name in pairs}, settings, path)
     for path in files:
         if path.name.lower() in NAME_LISTS or path.suffix.lower() in (".names", ".labels"):
             return Description(dict(enumerate(filter(None, map(str.strip, read_lines(path))))), path=path)
@@ -96,7 +98,7 @@ def _listed(description: Description, folder: Folder) -> list[Entry]:
     for key in filter(is_split, description.settings):
         split, value = split_of(Path(key), Path()), description.settings[key] or []
         items = value if isinstance(value, list) else [value]
-        photos = [photo for item in items for photo in _photos_of(item, description, folder)]
+        photos = [photo for item in items if isinstance(item, str) for photo in _photos_of(item, description, folder)]
         labels = _label_files(photos, folder)
         for photo in photos if labels else ():  # a split with no label file at all is not labelled yet
             empty = Entry(photo, description.path, split=split)
@@ -108,7 +110,8 @@ def _photos_of(item: str, description: Description, folder: Folder) -> list[Path
     """The photos in a folder or list that data.yaml names. Roboflow's paths start with a `..` too many, and
     `path` often names a folder on another machine, so the folder of data.yaml itself is tried first."""
     relative = written(item)
-    base = folder.root / written(description.settings.get("path", ""))
+    stated = description.settings.get("path")
+    base = folder.root / written(stated if isinstance(stated, str) else "")
     inward = Path(*(part for part in relative.parts if part != ".."))
     for place in map(normal, (folder.root / inward, base / relative, folder.root / relative)):
         if place.is_dir():
