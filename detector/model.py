@@ -14,7 +14,7 @@ import numpy as np
 from detector.errors import ModelError
 from detector.vision.filters import Filters, require
 from detector.vision.first_look import FirstLook
-from detector.vision.scan import Look
+from detector.vision.scan import TrainedLook
 from detector.vision.second_look import Patterns, SecondLook
 from detector.vision.window import Window
 
@@ -28,7 +28,7 @@ MAX_BYTES = 512 << 20  # unpacked; hundreds of times a bundled model
 class Model:
     name: str
     window: Window
-    first: Look
+    first: TrainedLook
     second: SecondLook | None = None
     slope: float = 1.0  # confidence = logistic(slope × score + offset)
     offset: float = 0.0

@@ -8,8 +8,7 @@ from pathlib import Path
 import cv2
 
 from detector.cli.console import out, progress
-from detector.media.atomic import atomic_path
-from detector.model import write_model
+from detector.media.model_file import save_model
 from detector.training.corpus import Corpus, split
 from detector.training.labels import read_backgrounds
 from detector.training.plan import Plan
@@ -31,8 +30,7 @@ def build(plan: Plan, corpus: Callable[[Path], Corpus]) -> None:
     cv2.setNumThreads(1)
     start = time.monotonic()
     model = train(corpus(arguments.data), plan, arguments.workers, progress)
-    with atomic_path(arguments.output) as path, path.open("wb") as file:
-        write_model(model, file)
+    save_model(model, arguments.output)
     minutes, cpu_minutes = (time.monotonic() - start) / 60, time.process_time() / 60
     out(
         f"{arguments.output}: {minutes:.1f} minutes ({cpu_minutes:.1f} of CPU), threshold {model.threshold}, {model.figures}"

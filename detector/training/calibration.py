@@ -47,8 +47,6 @@ def scored(model: Model, photos: Sequence[Photo], shop: Workshop) -> list[Found]
 def calibrated(model: Model, plan: Plan, held_back: Sequence[Photo], shop: Workshop) -> Model:
     """The model with its calibration, default threshold and figures."""
     photos = [photo for photo in held_back if fully_labelled(photo)]
-    if not any(len(photo.boxes) for photo in photos):
-        return model
     found = scored(model, photos, shop)
     verdicts = judge(photos, found)
     slope, offset = _logistic_fit(verdicts.score, verdicts.hit)

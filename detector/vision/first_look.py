@@ -32,6 +32,15 @@ class FirstLook:
         """The window's rows and columns of cells."""
         return self.cone.weights.shape[0], self.cone.weights.shape[1]
 
+    @property
+    def axis(self) -> np.ndarray:
+        """(rows, columns, 12) the direction in which the score of an average window grows: the gate's."""
+        return self.gate.weights[..., 0] * self.gate.scale
+
+    @property
+    def summary(self) -> str:
+        return f"a half-space gate, then a polyhedral cone of {self.cone.count - 1} facets"
+
     @cached_property
     def _packed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
         words = packed(np.insert(self.cone.weights, 1, 1, axis=3))

@@ -27,6 +27,16 @@ class Look(Protocol):
     def scan(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
 
 
+class TrainedLook(Look, Protocol):
+    """A look that can also describe itself."""
+
+    @property
+    def axis(self) -> np.ndarray: ...
+
+    @property
+    def summary(self) -> str: ...
+
+
 @dataclass(frozen=True)
 class Search:
     look: Look

@@ -55,6 +55,14 @@ class SecondLook:
         require(self.cone.weights.shape[:3] == (*shape, channels), "a cone that does not fit its patterns")
         require(self.cone.count >= FACETS.start, "a cone without a box correction")
 
+    @property
+    def summary(self) -> str:
+        layers = ", ".join(str(layer.filters.count) for layer in self.patterns)
+        return (
+            f"{self.window.columns}×{self.window.rows} fine cells, layers of {layers} convolutional patterns,"
+            f" then a polyhedral cone of {self.cone.count - FACETS.start} facets"
+        )
+
     @cached_property
     def _packed(self) -> list[np.ndarray]:
         return [packed(filters.weights) for filters in (*(layer.filters for layer in self.patterns), self.cone)]
