@@ -7,8 +7,8 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from http.client import parse_headers
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count, cycle, islice
 from socketserver import StreamRequestHandler
 

@@ -307,7 +307,8 @@ def test_the_window_shows_boxes_and_obeys_keys_even_with_no_signal(tmp_path, por
             return changed.mean() < 0.2 and changed[:200].sum() > 200 and changed[-16:].sum() > 200
 
         with command(tmp_path, environment, camera.url) as process:
-            window = until(lambda: xdotool("search", "--onlyvisible", "--name", "detect: http")).split()[0]
+            window = until(lambda: xdotool("search", "--onlyvisible", "--class", ".")).split()[0]
+            assert camera.url in xdotool("getwindowname", window)
             until(drawn)  # the face's box above, the frame rate below
             until(lambda: not script or len(camera.connections) > 1)
             xdotool("windowfocus", "--sync", window, "key", "s")

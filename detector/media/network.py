@@ -1,5 +1,6 @@
 """One connection to a network stream, through PyAV."""
 
+import errno
 import time
 from collections.abc import Generator
 
@@ -54,4 +55,6 @@ def _cause(error: av.FFmpegError | OSError) -> str:
         return "the login was refused; check the user name and password"
     if isinstance(error, av.InvalidDataError):
         return "not a video stream; use the address of the stream itself, not of its web page"
+    if error.errno == errno.EIO:  # FFmpeg's word for a stream cut short, an unknown host and a failed handshake
+        return "the connection failed"
     return str(error.strerror).lower()

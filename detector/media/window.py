@@ -34,6 +34,8 @@ class Window:
         self._picture: np.ndarray | None = None
 
     def __enter__(self) -> Self:
+        if pygame.display.get_driver() == "x11":  # SDL would go through OpenGL: 40 ms a frame where there is no GPU
+            os.environ.setdefault("SDL_FRAMEBUFFER_ACCELERATION", "0")
         pygame.font.init()
         self._font = pygame.font.Font(None, 24)
         return self
