@@ -38,6 +38,9 @@ FINE_BORDER = 2
 ENERGY_FLOOR = 5.0  # grey levels; less lets the noise on blurred walls and grass look like shapes
 FINE_ENERGY_FLOOR = 3.0
 CONTRAST_FLOOR = 6.0
+LIGHT_FLOOR = 30.0  # colour is measured against brightness, but not in the dark, where it is noise
+LIGHT_GAIN = 28.0  # two standard deviations either way fit 7 bits
+COLOUR_GAIN = 160.0  # skin reads about 40
 GAIN = 64.0  # a channel that holds all the usual energy reads 64, which leaves room for peaks
 _ROOT2 = math.sqrt(2)
 
@@ -199,7 +202,7 @@ def _fine_histograms(
         mean_energy, mean = total(energy) / (4 * area), total(light) / (4 * area)
         spread = math.sqrt(max(total(square) / (16 * area) - mean * mean, 0.0))
         edge_gain = GAIN * GAIN / (4 * (mean_energy + FINE_ENERGY_FLOOR))
-        light_gain, colour_gain = 28 / (spread + CONTRAST_FLOOR), 160 / (mean + 30)
+        light_gain, colour_gain = LIGHT_GAIN / (spread + CONTRAST_FLOOR), COLOUR_GAIN / (mean + LIGHT_FLOOR)
 
         for plane in range(2):
             for cell in range(0, area, LANES):

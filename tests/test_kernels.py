@@ -1,0 +1,178 @@
+"""Each kernel against a slow, obvious twin."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from detector.cones import polyhedral
+from detector.vision import histograms as h
+from detector.vision.boxes import areas, intersection, iou
+from detector.vision.filters import Filters, packed
+from detector.vision.first_look import FLAT, FirstLook
+from detector.vision.products import product
+from detector.vision.pyramid import warped
+from detector.vision.second_look import convolved, rectified
+from detector.vision.suppression import kept, leaders, merged
+
+SEEDS = range(6)
+
+
+def texture(rng, *shape):
+    return cv2.GaussianBlur(rng.integers(0, 256, shape, dtype=np.uint8), (0, 0), rng.uniform(0.3, 1.5))
+
+
+def directions(grey):
+    """(height − 2, width − 2, 8): the gradient as a non-negative sum of its two nearest directions, by trigonometry."""
+    grey = grey.astype(float)
+    gx, gy = grey[1:-1, 2:] - grey[1:-1, :-2], grey[2:, 1:-1] - grey[:-2, 1:-1]
+    wanted = np.radians([0, 180, 90, 270, 45, 225, 315, 135])
+    apart = np.abs((np.arctan2(gy, gx)[..., None] - wanted + np.pi) % (2 * np.pi) - np.pi)
+    return np.hypot(gx, gy)[..., None] * np.sin(np.maximum(np.pi / 4 - apart, 0)) / np.sin(np.pi / 4)
+
+
+def channels_last(cells):
+    return np.concatenate(list(cells), axis=-1)
+
+
+def assert_rounded(features, exact):
+    assert np.abs(features - np.clip(exact, 0, 127)).max() < 0.51
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_histograms_match_their_definition(seed):
+    rng = np.random.default_rng(seed)
+    grey = texture(rng, *rng.integers(18, 150 if seed else 19, 2))
+    ramp = np.array([1, 3, 5, 7, 7, 5, 3, 1]) / 32
+    raw = np.einsum("yxcij,i,j->yxc", sliding_window_view(directions(grey), (8, 8), (0, 1))[::4, ::4], ramp, ramp)
+    energy = sliding_window_view(raw.sum(axis=2), (3, 3)).mean(axis=(2, 3))
+    signed = raw[1:-1, 1:-1] / (energy[..., None] + h.ENERGY_FLOOR)
+    exact = h.GAIN * np.sqrt(np.concatenate([signed, signed[..., ::2] + signed[..., 1::2]], axis=2))
+    assert_rounded(channels_last(h.histograms(grey)), exact)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_fine_histograms_match_their_definition(seed):
+    rng = np.random.default_rng(seed)
+    rows, columns = rng.integers(4, 40, 2)
+    crops = np.stack([texture(rng, 2 * rows + 4, 2 * columns + 4, 3) for _ in range(3)])
+    for crop, cells in zip(crops, h.fine_histograms(crops), strict=True):
+        grey = cv2.cvtColor(crop, cv2.COLOR_BGR2GRAY)
+        edges = directions(grey)[1:-1, 1:-1].reshape(rows, 2, columns, 2, 8).mean(axis=(1, 3))
+        light = grey[2:-2, 2:-2].reshape(rows, 2, columns, 2).swapaxes(1, 2).reshape(rows, columns, 4)
+        b, g, r = np.floor(crop[2:-2, 2:-2].reshape(rows, 2, columns, 2, 3).mean(axis=(1, 3)) + 0.5).transpose(2, 0, 1)
+        yellow = (r + g) / 2 - b
+        exact = [
+            h.GAIN * np.sqrt(edges / (edges.sum(axis=2).mean() + h.FINE_ENERGY_FLOOR)),
+            64 + h.LIGHT_GAIN * (light - light.mean()) / (light.mean(axis=2).std() + h.CONTRAST_FLOOR),
+            np.stack([r - g, g - r, yellow, -yellow], axis=2) * h.COLOUR_GAIN / (light.mean() + h.LIGHT_FLOOR),
+        ]
+        assert_rounded(channels_last(cells), np.concatenate(exact, axis=2))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_product_is_a_matrix_product(seed):
+    rng = np.random.default_rng(seed)
+    count, depth, width = rng.integers(1, 20), rng.integers(1, 800), 32 * rng.integers(1, 4)
+    rows, taps = rng.integers(0, 500, count), rng.integers(0, 500, depth)
+    places = rng.permutation(count) * width
+
+    source, weights = rng.normal(size=1000).astype(np.float32), rng.normal(size=(depth, width)).astype(np.float32)
+    out = np.ones(count * width, np.float32)
+    product(source, rows, taps, weights, out, places, True)
+    assert np.allclose(out.reshape(count, -1)[places // width], 1 + source[rows[:, None] + taps] @ weights, atol=1e-3)
+
+    # The extremes too: they would saturate a 16-bit pair if features had 8 bits.
+    source, weights = rng.choice([0, 5, 127], 1004).astype(np.uint8), rng.choice([-128, -3, 127], (4 * depth, width))
+    out = np.ones(count * width, np.int32)
+    product(source, rows, taps, packed(weights.astype(np.int8)), out, places, False)
+    left = source[rows[:, None] + (taps[:, None] + np.arange(4)).ravel()]
+    assert np.array_equal(out.reshape(count, -1)[places // width], left @ weights)
+
+
+@pytest.mark.parametrize(("stride", "pool"), [(1, 1), (1, 2), (2, 1), (2, 2)])
+def test_a_layer_of_patterns_is_a_pooled_convolution(stride, pool):
+    rng = np.random.default_rng(0)
+    cells = rng.integers(0, 128, (3, 4, 13, 10, 4), dtype=np.uint8)
+    bank = Filters.rounded(rng.normal(0, 0.1, (3, 3, 16, 32)), rng.normal(0, 10, 32))
+    found = rectified(convolved(cells, packed(bank.weights), (3, 3), stride), bank.scale, bank.bias, pool)
+    for crop, patterns in zip(cells, found, strict=True):
+        windows = sliding_window_view(channels_last(crop).astype(float), (3, 3), (0, 1))[::stride, ::stride]
+        answers = np.einsum("yxcij,ijcn->yxn", windows, bank.weights) * bank.scale + bank.bias
+        assert_rounded(patterns[0], sliding_window_view(answers, (pool, pool), (0, 1))[::pool, ::pool].max(axis=(3, 4)))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_scan_gives_each_window_the_score_of_its_vector_and_early_exit_loses_none(seed):
+    rng = np.random.default_rng(seed)
+    shape, facets = tuple(rng.integers(1, 9, 2).tolist()), [0, 5, 30, 31, 62, 100][seed]
+    grey = texture(rng, 200, 230)
+    grey[:70, :70] = 90
+    cells = h.histograms(grey)
+    gate, cone = (rng.normal(size=(*shape, 12, count)) for count in (1, 1 + facets))
+    look = FirstLook(Filters.rounded(gate - gate.mean()), Filters.rounded(cone - cone.mean(axis=(0, 1, 2))), -1e9)
+
+    windows = sliding_window_view(channels_last(cells).astype(float), shape, (0, 1))
+    answers = np.einsum("yxcij,ijcn->yxn", windows, look.cone.weights * look.cone.scale, optimize=True)
+    mean = windows.mean(axis=(2, 3, 4))
+    passed = (np.einsum("yxcij,ijc->yx", windows, look.gate.weights[..., 0]) > 0) & (mean >= FLAT)
+    scores = polyhedral.score(answers[passed][:, 0], answers[passed][:, 1:]) / mean[passed]
+    places = np.argwhere(passed) @ [cells.shape[2], 1]
+    middle = np.sort(scores)[len(scores) // 2 :][:2].mean()
+    for floor in (-1e9, middle):
+        found, found_scores = replace(look, floor=floor).scan(cells)
+        assert 0 < len(found) < passed.size
+        assert np.array_equal(found, places[scores >= floor])
+        assert np.allclose(found_scores, scores[scores >= floor], atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_suppression_is_greedy(seed):
+    rng = np.random.default_rng(seed)
+    corner, size = rng.uniform(0, 300, (300, 2)), np.exp(rng.uniform(2, 5, (300, 1)) + rng.normal(0, 0.2, (300, 2)))
+    boxes, scores = np.hstack([corner, corner + size]), rng.normal(size=300)
+    limit, inside = [0, 0.1, 0.3, 0.5, 0.7, 1][seed], rng.choice([0.6, 1.0])
+    smaller = areas(boxes) < areas(boxes)[:, None]
+    beats = (iou(boxes, boxes) > limit) | (smaller & (intersection(boxes, boxes) > inside * areas(boxes)))
+    expected, winners = np.empty(300, int), []
+    for index in np.argsort(-scores):
+        expected[index] = next((winner for winner in winners if beats[winner, index]), index)
+        winners += [index] * int(expected[index] == index)
+    assert np.array_equal(leaders(boxes, scores, limit, inside), expected)
+
+
+def test_a_small_box_never_suppresses_the_large_one_around_it():
+    boxes = np.array([[0, 0, 100, 100], [10, 10, 30, 30.0]])
+    assert kept(leaders(boxes, np.array([2, 1]), 0.3, 0.7)).tolist() == [0]
+    assert kept(leaders(boxes, np.array([1, 2]), 0.3, 0.7)).tolist() == [0, 1]
+
+
+def test_equally_good_neighbours_meet_in_the_middle_and_a_part_has_no_say():
+    boxes = np.array([[0, 0, 100, 100], [10, 0, 110, 100], [10, 10, 30, 30.0]])
+    assert merged(boxes, np.zeros(3), np.zeros(3, int)).tolist() == [[5, 0, 105, 100]]
+
+
+def test_a_crop_at_whole_pixels_is_a_slice_with_the_edge_repeated():
+    image = texture(np.random.default_rng(0), 30, 40, 3)
+    padded = np.pad(image, ((60, 60), (60, 60), (0, 0)), "edge")
+    centres = np.array([[20, 15], [0, 0], [41, 28], [-30, 70]])
+    for (x, y), crop in zip(centres, warped([image] * 4, centres, np.tile(np.eye(2), (4, 1, 1)), (8, 12)), strict=True):
+        assert np.array_equal(crop, padded[y + 56 : y + 64, x + 54 : x + 66])
+
+
+@pytest.mark.skipif(
+    "NUMBA_CPU_NAME" in os.environ or not cv2.checkHardwareSupport(11),  # 11 is OpenCV's number for AVX2
+    reason="needs an x86 processor with AVX2",
+)
+@pytest.mark.parametrize(("name", "features"), [("haswell", "+avx2,+fma"), ("generic", "")])
+def test_older_processors_pass_the_same_tests(name, features):
+    settings = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
+    run = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", __file__], env=os.environ | settings, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stdout
