@@ -102,7 +102,7 @@ def _explained(name: str) -> Iterator[None]:
     try:
         yield
     except UnidentifiedImageError:
-        raise ImageError(f"{name}: the file is not an image, or its header is damaged") from None
+        raise ImageError(f"{name}: the file is not an image, or is truncated or damaged") from None
     except Image.DecompressionBombError:
         raise ImageError(f"{name}: {_TOO_LARGE}") from None
     except MemoryError:

@@ -1,6 +1,7 @@
 """`detect SOURCE...`: its options, and the checks that come before any work."""
 
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Iterator
@@ -85,7 +86,7 @@ def run(
         (live and len(sources) > 1, f"{public_name(live or '')} is live, and must be the only source"),
         (live and (labels or crops or resume or cluster), "--labels, --crops, --resume and --cluster need files"),
     )  # fmt: skip
-    _prepare_libraries()
+    _prepare_process()
     settings = {"threshold": threshold, "min_size": min_size, "max_size": max_size, "iou": iou, "workers": workers}
     detector = _detector(model or ["face"], blur, settings)
     if live:
@@ -112,8 +113,9 @@ def _refuse(*faults: tuple[object, str]) -> None:
             raise UsageError(message)
 
 
-def _prepare_libraries() -> None:
-    """We share out the cores ourselves, and report damaged photos in our own words."""
+def _prepare_process() -> None:
+    """We share out the cores ourselves, report damaged photos in our own words, and take `kill` as Ctrl-C."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     warnings.filterwarnings("ignore", module="PIL")
     import cv2

@@ -112,7 +112,7 @@ class Plan:
             yield source, Path(os.fsdecode(path)), name, stamp, error
 
     def _name_all(self, lone: bool, mirrored: bool) -> None:
-        use = "INSERT INTO stems VALUES (?, 1) ON CONFLICT DO UPDATE SET uses = uses + 1"
+        use = "INSERT INTO stems VALUES (?, 1) ON CONFLICT (stem) DO UPDATE SET uses = uses + 1"
         if self._outputs.labels:
             self._tables.run(use, _family(PurePosixPath(CLASSES_STEM)))
         for _, _, name, _, error in self._named(lone, mirrored):

@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -75,24 +75,22 @@ class OutputFolder:
 
     def publish(self, staged: Path, path: Path, exposed: bool = False) -> str:
         """Move `staged` to `path`, under the root, and return its digest. `exposed`: it shows unblurred pixels."""
-        try:
-            with _naming(path):
+        name = self._name(path)
+        with _naming(path):
+            try:
                 digest = digest_of(staged)
                 present = self.check(path, digest)
-                if present == digest:  # left alone, and if it is somebody else's it stays theirs
-                    staged.unlink()
-                    if not self.ledger.owns(self._name(path), digest):
-                        return digest
-                size = (path if present == digest else staged).stat().st_size
-                self.ledger.enter(self._name(path), size, digest, present, exposed)
-                if present != digest:
-                    if not path.parent.is_dir():
-                        path.parent.mkdir(parents=True, exist_ok=True)
-                    staged.replace(path)
-                return digest
-        except OutputError:
-            staged.unlink(missing_ok=True)
-            raise
+                if present == digest and not self.ledger.owns(name, digest):  # somebody else's, and it stays so
+                    return digest
+                self.ledger.enter(name, staged.stat().st_size, digest, present, exposed)
+                if present is None and not path.parent.is_dir():
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                staged.replace(path)
+            finally:
+                staged.unlink(missing_ok=True)
+        if present and not exposed:
+            self.ledger.cover(name)
+        return digest
 
     @contextmanager
     def publishing(self, path: Path, exposed: bool = False) -> Iterator[Path]:
@@ -104,13 +102,11 @@ class OutputFolder:
 
     def withdraw(self, path: Path) -> bool:
         """Delete `path` if it is an output of ours. Returns whether there was a file at all."""
-        try:
-            if self.check(path) is None:
-                return False
-            with writing(path):
-                path.unlink()
-        except TakenError:
-            pass
+        if not os.path.lexists(path):
+            return False
+        with suppress(TakenError), _naming(path):
+            self.check(path)
+            path.unlink()
         return True
 
     def _name(self, path: Path) -> str:

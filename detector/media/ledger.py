@@ -26,7 +26,13 @@ class Ledger(Database):
 
     def enter(self, name: str, size: int, digest: str, replaced: str | None, exposed: bool) -> None:
         """Call before the file moves into place. Until it has, the content that it replaces is still ours."""
-        self.run("REPLACE INTO written VALUES (?, ?, ?, ?, ?)", os.fsencode(name), size, digest, replaced, exposed)
+        upsert = """INSERT INTO written VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (name)
+            DO UPDATE SET size = ?2, digest = ?3, replaced = ?4, exposed = ?5 OR (exposed AND ?4 IS NOT NULL)"""
+        self.run(upsert, os.fsencode(name), size, digest, replaced, exposed)
+
+    def cover(self, name: str) -> None:
+        """Call once a blurred file has replaced one that may not have been."""
+        self.run("UPDATE written SET exposed = 0 WHERE name = ? AND exposed", os.fsencode(name))
 
     def owns(self, name: str, digest: str) -> bool:
         return digest in (self.row("SELECT digest, replaced FROM written WHERE name = ?", os.fsencode(name)) or ())
