@@ -32,7 +32,7 @@ def haar(data: Path) -> Finder:
 
 
 def dlib(data: Path, trained: str | None = None) -> Finder:
-    """dlib's five HOG templates for faces, or a `trained` file's one. Windows are 80 px, so the photo is doubled."""
+    """dlib's five HOG templates for faces, or a `trained` file's one. The photo is doubled, for small faces."""
     from dlib import fhog_object_detector, get_frontal_face_detector
 
     templates = fhog_object_detector(trained) if trained else get_frontal_face_detector()
@@ -80,11 +80,16 @@ TITLES = {"haar": "OpenCV Haar", "dlib": "dlib HOG", "yunet": "YuNet", "hog": "O
 
 
 def train_dlib(labels: str, output: str, threads: str) -> None:
-    """dlib's trainer on an imglab file, set as in dlib's own example: mirrored copies and C = 5."""
+    """dlib's trainer on an imglab file, set as in dlib's own example: mirrored copies and C = 5.
+
+    With its default window of 80 px it would enlarge our photos fourfold to reach their smallest faces, and take
+    far longer. A window of 52 px needs them only doubled.
+    """
     from dlib import simple_object_detector_training_options, train_simple_object_detector
 
     options = simple_object_detector_training_options()
     options.add_left_right_image_flips, options.C, options.num_threads = True, 5, int(threads)
+    options.detection_window_size, options.upsample_limit = 52 * 52, 1
     train_simple_object_detector(labels, output, options)
 
 

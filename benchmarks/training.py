@@ -30,7 +30,7 @@ from detector.vision.boxes import areas, around, centres, iou, sizes
 
 CAR_SCALES = (1, 0.75, 1.5, 2.5)
 FACE_SETS = ("face/wider-photos", "face/wider-sheets", "face/caltech-sheets")  # what the face model learns from
-DLIB_SHAPE_IOU = 0.6  # dlib stops on a box that no window of its one shape can match
+DLIB_SHAPE_IOU = 0.6  # dlib stops on a box that no window of its own, inside the photo, can match
 
 # A child's peak memory counts its parent's too, so commands are started by this small process instead of ours.
 LAUNCHER = """
@@ -114,13 +114,15 @@ def dlib_run(photos: Sequence[Photo], test: Sequence[Photo], args: argparse.Name
 
 
 def of_one_shape(photos: Sequence[Photo]) -> list[Photo]:
-    """The labels as dlib needs them: all of the median shape, and those far from it ignored."""
+    """The labels as dlib needs them: all of the median shape. Those that would stop its trainer are ignored."""
     width, height = sizes(np.concatenate([photo.boxes for photo in photos])).T
     shape = np.median(width / height) ** np.array([0.5, -0.5])
     shaped = []
     for photo in photos:
         boxes = around(centres(photo.boxes), np.outer(np.sqrt(areas(photo.boxes)), shape))
         close = iou(boxes, photo.boxes).diagonal() >= DLIB_SHAPE_IOU
+        close &= (iou(boxes, boxes) > DLIB_SHAPE_IOU).sum(axis=1) == 1
+        close &= ((boxes > 0) & (boxes < (photo.width, photo.height) * 2)).all(axis=1)
         shaped.append(replace(photo, boxes=boxes[close], ignored=np.vstack([photo.ignored, photo.boxes[~close]])))
     return shaped
 

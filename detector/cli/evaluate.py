@@ -12,13 +12,10 @@ from detector.cores import usable_cores
 from detector.errors import OutputError
 
 if TYPE_CHECKING:
-    from PIL import Image
-
     from detector.training.dataset import Dataset
     from detector.training.evaluation import Verdicts
 
 PICTURES = {"plot": "precision-recall.png", "sheet": "worst-mistakes.png"}
-SIGNATURE = "detect eval"  # in our pictures' metadata: only those may be replaced
 
 
 class Split(StrEnum):
@@ -71,12 +68,13 @@ def evaluate(
     if not as_json:
         _report(figures)
     if targets:
+        from detector.media.signed import save_signed
         from detector.training.error_sheet import error_sheet
         from detector.training.precision_plot import precision_plot
 
         title = printable(f"{Path(model).name} on {data.resolve().name}")
-        _save(precision_plot(verdicts, threshold, title), targets["plot"])
-        _save(error_sheet(dataset.photos, verdicts, threshold), targets["sheet"])
+        save_signed(precision_plot(verdicts, threshold, title), targets["plot"])
+        save_signed(error_sheet(dataset.photos, verdicts, threshold), targets["sheet"])
         say(f"Wrote {targets['plot']} and {targets['sheet']}")
     if as_json:
         out(json.dumps(figures | {kind: str(target) for kind, target in targets.items()}))
@@ -117,31 +115,13 @@ def _report(figures: dict[str, Any]) -> None:
 
 def _check_target(target: Path, data: Path, dataset: "Dataset") -> None:
     """Refuse, before the work starts, to replace anything but our own earlier picture."""
+    from detector.media.signed import check_replaceable
+
     cure = "choose another folder with --output"
     if target.parent.exists() and not target.parent.is_dir():
         raise OutputError(f"{target.parent}: it is a file; {cure}")
     if dataset.crops and target.resolve().is_relative_to(data.resolve()):
         raise OutputError(f"{target}: it would lie among the crops and be read as one; {cure}")
-    if target.exists() and (not _is_ours(target) or any(target.samefile(photo.path) for photo in dataset.photos)):
-        raise OutputError(f"{target}: it exists, and is an input or not written by `detect eval`; {cure}")
-
-
-def _is_ours(path: Path) -> bool:
-    from PIL import Image
-
-    try:
-        with Image.open(path, formats=("PNG",)) as picture:
-            return picture.info.get("Software") == SIGNATURE
-    except (OSError, ValueError, Image.DecompressionBombError):
-        return False
-
-
-def _save(picture: "Image.Image", target: Path) -> None:
-    from PIL.PngImagePlugin import PngInfo
-
-    from detector.media.atomic import atomic_path
-
-    metadata = PngInfo()
-    metadata.add_text("Software", SIGNATURE)
-    with atomic_path(target) as temporary:
-        picture.save(temporary, "PNG", pnginfo=metadata, compress_level=3)
+    if target.exists() and any(target.samefile(photo.path) for photo in dataset.photos):
+        raise OutputError(f"{target}: it is one of the labelled photos; {cure}")
+    check_replaceable(target)
