@@ -19,7 +19,6 @@ from detector.vision.boxes import clipped, sizes
 from detector.vision.detections import Detections
 from detector.vision.pyramid import LEVELS_PER_OCTAVE, Pyramid, level_of
 from detector.vision.scan import Hits, Map, Search, boxes_of, scan
-from detector.vision.stages import refined
 from detector.vision.suppression import kept, leaders, merged
 
 SCANNED_PIXELS = 3_200_000  # by default a larger photo is halved until it fits: a 12-megapixel one once
@@ -163,7 +162,7 @@ class Detector:
         if not hits:
             return np.empty((0, 4)), np.empty(0)
         if model.second:
-            boxes, scores = refined(model.second, pyramid, hits, spread)
+            boxes, scores = model.second.refine(pyramid, hits, spread)
         else:
             boxes, scores = boxes_of(hits), np.concatenate([band.scores for band in hits])
         boxes, odds = clipped(boxes, *extent), model.slope * scores + model.offset

@@ -14,8 +14,9 @@ import numpy as np
 from detector.errors import ModelError
 from detector.vision.filters import Filters, require
 from detector.vision.first_look import FirstLook
+from detector.vision.patterns import Judge, Patterns
 from detector.vision.scan import TrainedLook
-from detector.vision.second_look import Patterns, SecondLook
+from detector.vision.second_look import SecondLook
 from detector.vision.window import Window
 
 FORMAT = "detect model"
@@ -56,7 +57,7 @@ class Model:
 
 
 # The names of these classes and of their fields are the file format: a change needs a new VERSION and a migration.
-_PARTS = {part.__name__: part for part in (Model, Window, Filters, FirstLook, SecondLook, Patterns)}
+_PARTS = {part.__name__: part for part in (Model, Window, Filters, FirstLook, SecondLook, Judge, Patterns)}
 
 
 def flattened(model: Model) -> dict[str, np.ndarray]:

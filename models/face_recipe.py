@@ -4,17 +4,20 @@ from pathlib import Path
 
 from detector.training.corpus import Corpus, split
 from detector.training.labels import read_backgrounds, read_dataset
-from detector.training.plan import Plan
+from detector.training.plan import LookPlan, Plan
 from models.building import SPLIT_SEED, backgrounds, build
 
 PLAN = Plan(
     "face",
     object_height=30,
     object_width=23.4,
+    looks=(
+        LookPlan(0.8, ((32, 4, 2, 1), (32, 3, 1, 1), (64, 3, 1, 1)), steps=3000, context=1.25),
+        LookPlan(1.25, ((32, 3, 1, 2), (64, 3, 1, 1), (64, 3, 1, 2), (128, 2, 1, 1)), steps=2000),
+    ),
     tilt=9,
-    first_steps=8000,
-    survivors=300,
-    steps=3000,
+    first_steps=3000,
+    survivors=400,
     false_scenes=1 / 100,
 )
 

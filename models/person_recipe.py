@@ -4,19 +4,21 @@ from pathlib import Path
 
 from detector.training.corpus import Corpus, split
 from detector.training.labels import read_dataset
-from detector.training.plan import Plan
+from detector.training.plan import LookPlan, Plan
 from models.building import SPLIT_SEED, backgrounds, build
 
 PLAN = Plan(
     "person",
     object_height=62,
     object_width=23,
+    looks=(
+        LookPlan(0.7, ((32, 4, 2, 1), (32, 3, 1, 1), (64, 3, 1, 1)), steps=3000, context=1.25),
+        LookPlan(1.25, ((32, 3, 1, 2), (64, 3, 1, 1), (64, 3, 1, 2), (128, 2, 1, 1)), steps=2000),
+    ),
     margin=5,
     tilt=2.5,
-    first_steps=8000,
+    first_steps=3000,
     survivors=200,
-    fine_scale=1.15,
-    steps=2000,
     iou=0.45,
     false_scenes=1 / 50,
 )

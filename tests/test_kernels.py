@@ -15,9 +15,9 @@ from detector.vision import histograms as h
 from detector.vision.boxes import areas, intersection, iou
 from detector.vision.filters import Filters, packed
 from detector.vision.first_look import FLAT, FirstLook
+from detector.vision.patterns import convolved, rectified
 from detector.vision.products import product
 from detector.vision.pyramid import warped
-from detector.vision.second_look import convolved, rectified
 from detector.vision.suppression import kept, leaders, merged
 
 SEEDS = range(6)

@@ -15,7 +15,8 @@ from detector.vision.pyramid import warped
 # Shares of the samples.
 STEEP = 0.12  # tilted two and a half times as far
 CUT = 0.14  # by the photo's edge
-COVERED = 0.2
+COVERED = 0.25
+COVERED_BY_OBJECT = 0.25  # of the covered ones; the others by background
 GREY = 0.15
 DARK = 0.08
 BLURRED = 0.25
@@ -60,26 +61,33 @@ def rendered(
     limits = np.tile([0, 0, *extent], (count, 1))
     cut = np.flatnonzero(rng.random(count) < CUT)
     side = rng.integers(0, 4, len(cut))
-    reach = rng.uniform(0.2, 0.6, len(cut)) * plan.window.object_size[side % 2] * scale
+    reach = rng.uniform(0.1, 0.6, len(cut)) * plan.window.object_size[side % 2] * scale
     limits[cut, side] = np.clip(extent[side % 2] / 2 + np.where(side < 2, -reach, reach), 0, extent[side % 2])
     return warped(patches, extent / 2 + views.shift * scale, views.axes * (scale / zoom), shape, limits)
 
 
-def cover(crops: np.ndarray, donors: np.ndarray, rng: np.random.Generator) -> None:
-    """Hide a part of some crops behind a piece of one of the `donors`, which are at least as large."""
+def cover(crops: np.ndarray, donors: list[np.ndarray], rng: np.random.Generator) -> None:
+    """Hide a part of some crops, reaching in from an edge, behind a piece of a patch from one of the `donors`."""
     extent = np.array(crops.shape[1:3])
     chosen = np.flatnonzero(rng.random(len(crops)) < COVERED)
-    size = (rng.uniform(0.2, 0.55, (len(chosen), 2)) * extent).astype(int)
-    corner, source = rng.integers(0, extent - size + 1), rng.integers(0, donors.shape[1:3] - size + 1)
-    donor = rng.integers(0, len(donors), len(chosen))
-    for index, giver, (h, w), (y, x), (v, u) in zip(
-        chosen, donor, size.tolist(), corner.tolist(), source.tolist(), strict=True
-    ):
-        crops[index, y : y + h, x : x + w] = donors[giver, v : v + h, u : u + w]
+    size = (rng.uniform(0.2, 0.6, (len(chosen), 2)) * extent).astype(int)
+    long = rng.random(len(chosen)) < 0.4  # like a neighbour in front, or a table
+    side = rng.integers(2, size=long.sum())
+    size[long, side], size[long, 1 - side] = extent[side], size[long, 1 - side] * 0.8
+    corner = np.clip(rng.integers(-size // 2, extent - size // 2), 0, extent - size)
+    corner[long] = rng.integers(2, size=(long.sum(), 2)) * (extent - size[long])
+    source = rng.integers(0, np.array(donors[0].shape[1:3]) - size + 1)
+    draws = rng.random((len(chosen), 2))
+    for index, (kind, which), (h, w), (y, x), (v, u) in zip(chosen, draws, size, corner, source, strict=True):
+        patches = donors[int(kind < COVERED_BY_OBJECT)]
+        crops[index, y : y + h, x : x + w] = patches[int(which * len(patches)), v : v + h, u : u + w]
 
 
-def relight(images: np.ndarray, rng: np.random.Generator) -> None:
-    """Change the tone, colour, sharpness and noise of BGR images (n, height, width, 3), in place."""
+def relight(images: np.ndarray, zoom: float, rng: np.random.Generator) -> None:
+    """Change the tone, colour, sharpness and noise of BGR images (n, height, width, 3), in place.
+
+    They have `zoom` pixels per pixel of the first look's window.
+    """
     count = len(images)
     grey, dark, blurred, noisy, compressed, toned = (
         rng.random((6, count)) < np.c_[[GREY, DARK, BLURRED, NOISY, COMPRESSED, 0.5]]
@@ -98,7 +106,7 @@ def relight(images: np.ndarray, rng: np.random.Generator) -> None:
     for index in np.flatnonzero(toned):
         cv2.LUT(images[index], _GAMMAS[int(strengths[0, index] * len(_GAMMAS))], images[index])
     for index in np.flatnonzero(blurred):
-        cv2.GaussianBlur(images[index], (5, 5), 0.5 + strengths[1, index] ** 2, images[index])
+        cv2.GaussianBlur(images[index], (7, 7), zoom * (0.4 + 1.3 * strengths[1, index] ** 2), images[index])
     for index in np.flatnonzero(noisy):
         image, weight = images[index], 0.03 + 0.2 * strengths[2, index] ** 2
         noise = np.resize(_NOISE[rng.integers(1 << 18) :][: image.size], image.shape)

@@ -19,7 +19,7 @@ EVEN_ODDS = 0.5  # the lowest default: below it a box is more likely false than 
 HIGHEST_DEFAULT = 0.95
 
 
-def _logistic_fit(scores: np.ndarray, hit: np.ndarray) -> tuple[float, float]:
+def logistic_fit(scores: np.ndarray, hit: np.ndarray) -> tuple[float, float]:
     """Platt's slope and offset, by Newton's method."""
     anchors = np.array([-3.0, 0.0, 3.0])
     inputs = np.column_stack([np.concatenate([scores, anchors]), np.ones(len(scores) + 3)])
@@ -49,7 +49,7 @@ def calibrated(model: Model, plan: Plan, held_back: Sequence[Photo], shop: Works
     photos = [photo for photo in held_back if fully_labelled(photo)]
     found = scored(model, photos, shop)
     verdicts = judge(photos, found)
-    slope, offset = _logistic_fit(verdicts.score, verdicts.hit)
+    slope, offset = logistic_fit(verdicts.score, verdicts.hit)
     model = replace(model, slope=slope, offset=offset)
 
     empty = [not len(photo.boxes) and not len(photo.ignored) for photo in photos]

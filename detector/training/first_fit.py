@@ -18,7 +18,7 @@ from detector.vision.filters import Filters, taps
 from detector.vision.first_look import EARLY_FACETS, FLAT, FirstLook
 from detector.vision.histograms import BORDER, CELL, CHANNELS, histograms
 from detector.vision.scan import Hits, Look, Search, boxes_of, scan
-from detector.vision.stages import survivors
+from detector.vision.second_look import survivors
 
 BATCH = 512
 POSITIVE_SHARE = 0.25
@@ -43,7 +43,7 @@ def positive_vectors(plan: Plan, positives: Positives, count: int, shop: Worksho
         views = replace(views, shift=views.shift + views.axes[:, :, 1] * (CELL * spare / 2 - BORDER))
         patches = [positives.patches[index] for index in rng.integers(len(positives.patches), size=size)]
         crops = rendered(plan, patches, views, shape, 1, rng)
-        relight(crops, rng)
+        relight(crops, 1, rng)
         stack = cv2.cvtColor(crops.reshape(-1, shape[1], 3), cv2.COLOR_BGR2GRAY)
         return window_vectors(histograms(stack), np.arange(size) * (rows + spare) * columns, plan.window.shape)
 
@@ -155,8 +155,8 @@ def _floor_for(plan: Plan, look: FirstLook, scenes: Scenes, shop: Workshop, coun
 
     def survey(index: int) -> tuple[np.ndarray, float]:
         scene = scenes.draw(shop.rng("floor", index), plain=True)
-        boxes, scores, keep = survivors(hits_in(plan, look, scene))
-        return scores[keep[scene.clear(boxes[keep])]], scene.megapixels
+        boxes, scores = survivors(hits_in(plan, look, scene))
+        return scores[scene.clear(boxes)], scene.megapixels
 
     scores, megapixels = zip(*shop.each(survey, range(count)), strict=True)
     ranked = np.sort(np.concatenate([*scores, [LOWEST_FLOOR]]))[::-1]

@@ -1,4 +1,4 @@
-"""The second look in floats, with its gradients; and its rounding to the 8 bits that detection runs."""
+"""A judge of the second look in floats, with its gradients; and its rounding to the 8 bits that detection runs."""
 
 from dataclasses import dataclass
 
@@ -10,8 +10,8 @@ from detector.jit import kernel
 from detector.training.plan import Layer
 from detector.vision.filters import Filters, taps
 from detector.vision.histograms import FINE_CHANNELS
+from detector.vision.patterns import BOX, FACETS, Judge, Patterns, convolved, corners, positions, rectified
 from detector.vision.products import aligned, product
-from detector.vision.second_look import BOX, FACETS, Patterns, SecondLook, convolved, corners, positions, rectified
 from detector.vision.simd import LANES, load, store, where_reached, zeros
 from detector.vision.window import Window
 
@@ -104,7 +104,7 @@ class Network:
                     product(spread.reshape(-1), places, np.arange(count), turned, slope.reshape(-1)[start:], rows, True)
         return float(loss), scores, weights + biases
 
-    def rounded(self, batches: list[np.ndarray], mirror: bool) -> SecondLook:
+    def rounded(self, batches: list[np.ndarray]) -> Judge:
         """The same network in 8 bits. Each pattern's range is the largest answer that it gives to these cells."""
         peaks = np.max(
             [np.hstack([a.max(axis=(0, 1, 2, 3)) for a in self._forward(b)[0][1:]]) for b in batches], axis=0
@@ -123,7 +123,7 @@ class Network:
             )
             filters.append(Filters.rounded(weights / unit, bias / unit))
         patterns = tuple(Patterns(bank, *layer[2:]) for bank, layer in zip(filters, self.layers, strict=False))
-        return SecondLook(self.window, patterns, filters[-1], mirror)
+        return Judge(self.window, patterns, filters[-1])
 
 
 @kernel

@@ -13,8 +13,8 @@ from detector.training.plan import Plan
 from detector.training.workshop import Workshop
 from detector.vision.boxes import centres, sizes
 from detector.vision.histograms import BORDER, CELL
+from detector.vision.patterns import crop_shape
 from detector.vision.pyramid import Pyramid
-from detector.vision.second_look import crop_shape
 
 DETAIL = 1.15  # patches are this much finer than the second look, so that a second resampling blurs them little
 ROOM = 1.3  # and this much wider, for shifted and rescaled views
@@ -24,13 +24,13 @@ POSITIVE_BYTES = 500 << 20  # past this, a random part of the boxes is used
 
 def patch_scale(plan: Plan) -> float:
     """Pixels of a patch per pixel of the first look's window."""
-    return DETAIL * plan.fine_scale
+    return DETAIL * plan.looks[-1].scale
 
 
 def patch_shape(plan: Plan) -> tuple[int, int]:
     height, width = (
         math.ceil(max(fine * DETAIL * ROOM, (CELL * cells + 2 * BORDER) * patch_scale(plan)))
-        for fine, cells in zip(crop_shape(plan.fine_window), plan.window.shape, strict=True)
+        for fine, cells in zip(crop_shape(plan.fine_window(plan.looks[-1])), plan.window.shape, strict=True)
     )
     return height, width
 

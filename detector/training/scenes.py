@@ -85,5 +85,5 @@ class Scenes:
             turn = cv2.getRotationMatrix2D((size / 2).tolist(), rng.uniform(0, 360), 1)
             pixels = cv2.warpAffine(pixels, turn, size.tolist(), borderMode=cv2.BORDER_REFLECT)
         if rng.random() < 0.5:
-            relight(pixels[None], rng)
+            relight(pixels[None], 1, rng)
         return Scene(Pyramid(pixels), regions[: len(photo.boxes)], regions[len(photo.boxes) :])

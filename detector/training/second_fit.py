@@ -7,25 +7,28 @@ import numpy as np
 from scipy.special import expit
 
 from detector.errors import DataError
-from detector.training.augment import cover, random_views, relight, rendered
+from detector.training.augment import Views, cover, random_views, relight, rendered
 from detector.training.first_fit import hits_in
 from detector.training.network import Batch, Network
 from detector.training.optimisers import AdamW, Muon, schedule
 from detector.training.patches import Positives, cut_patches, patch_shape
 from detector.training.plan import Plan
-from detector.training.scenes import Scenes
+from detector.training.scenes import Scene, Scenes
 from detector.training.workshop import Workshop
 from detector.vision.first_look import FirstLook
 from detector.vision.histograms import fine_histograms
-from detector.vision.second_look import BOX_UNIT, SecondLook, crop_shape
-from detector.vision.stages import judged, survivors
+from detector.vision.patterns import BOX_UNIT, Judge, crop_shape
+from detector.vision.second_look import SecondLook, hopeful, judged, survivors
 
-SHARDS = 4  # of a step's batch, each one thread's work; fixed, so that the number of cores changes no result
-POSITIVES, PARTS, NEGATIVES = 13, 1, 18  # in a shard; a part is a small piece of a positive, and counts as negative
+SHARDS = 2  # of a step's batch, each one thread's work; fixed, so that the number of cores changes no result
+POSITIVES, PARTS, NEGATIVES = 27, 2, 35  # in a shard; a part is a small piece of a positive, and counts as negative
 NEGATIVE_BYTES = 700 << 20
-SCENES_PER_STEP = 1.0
 MAX_ROUND = 500  # steps between two rounds of mining
 PER_SCENE = 10  # negatives
+GENEROUS = 1.5  # mining lets through boxes that score this much less than detection asks
+SHIFT, RESCALE = 0.1, 0.14  # how far off its object a survivor is: the spreads of its centre and of its log size
+NEAR = 0.45  # a corrected box is this share as far off
+FAR_SHARE = (0.7, 0.25)  # of the positives that are as far off as a survivor, for the first judge and the second
 EASE = 0.001  # added to a negative's confidence, so that an easy one is still drawn now and then
 
 
@@ -56,85 +59,94 @@ class Negatives:
 
 
 def _mine(
-    plan: Plan, first: FirstLook, second: SecondLook | None, scenes: Scenes, rng: np.random.Generator
+    plan: Plan, first: FirstLook, earlier: Judge | None, judge: Judge | None, scene: Scene, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Patches of one scene's false survivors, as found or as corrected, and the confidence that each got."""
-    scene = scenes.draw(rng)
-    boxes, _, keep = survivors(hits_in(plan, first, scene))
-    boxes = boxes[keep[scene.clear(boxes[keep])]]
+    """Patches of the false boxes that reach a judge in one scene, and the confidence that it has in each."""
+    boxes, _ = survivors(hits_in(plan, first, scene))
+    if earlier:
+        boxes, _ = hopeful(*judged(earlier, scene.pyramid, boxes), plan.hopeless - GENEROUS)
+    boxes = boxes[scene.clear(boxes)]
     confidence = np.full(len(boxes), 0.1)
-    if second:
-        corrected, scores = judged(second, scene.pyramid, boxes)
+    if judge:
+        corrected, scores = judged(judge, scene.pyramid, boxes)
         confidence = expit(scores)
-        moved = (rng.random(len(boxes)) < 0.6) & scene.clear(corrected)
-        boxes = np.where(moved[:, None], corrected, boxes)
+        if len(plan.looks) == 1:  # it will meet its own corrections
+            boxes = np.where(((rng.random(len(boxes)) < 0.6) & scene.clear(corrected))[:, None], corrected, boxes)
     urge = 3 * np.sqrt(confidence) / rng.random(len(boxes))
     chosen = np.argsort(-urge)[: min(PER_SCENE, int((urge > 1).sum()))]
     return cut_patches(plan, scene.pyramid, boxes[chosen]), confidence[chosen]
 
 
 def _batch(
-    plan: Plan, positives: Positives, negatives: Negatives, picks: np.ndarray, rng: np.random.Generator
+    plan: Plan, index: int, positives: Positives, negatives: Negatives, picks: np.ndarray, rng: np.random.Generator
 ) -> Batch:
+    look, size = plan.looks[index], plan.window.object_size
     chosen = rng.integers(len(positives.patches), size=POSITIVES + PARTS)
-    patches = [positives.patches[index] for index in chosen] + [negatives.patches[index] for index in picks]
-    size = plan.window.object_size
-    # Half the positives are as far off as a survivor, and half as near as a corrected box.
-    spread = np.concatenate([rng.choice([0.45, 1.0], POSITIVES), np.full(PARTS + len(picks), 0.45)])
-    shift = (
-        rng.normal(0, 1, (len(patches), 2)).clip(-2.3, 2.3)
-        * spread[:, None]
-        * 0.09
-        * np.sqrt(size * size.prod() ** 0.5)
+    patches = [positives.patches[n] for n in chosen] + [negatives.patches[n] for n in picks]
+    spread = np.full(len(patches), NEAR)
+    spread[:POSITIVES] = np.where(rng.random(POSITIVES) < FAR_SHARE[index], 1, NEAR)
+    shift = rng.normal(0, 1, (len(patches), 2)).clip(-2.3, 2.3) * np.outer(
+        spread, SHIFT * np.sqrt(size * size.prod() ** 0.5)
     )
-    log_scale = rng.normal(0, 0.13, len(patches)).clip(-0.3, 0.3) * spread
+    log_scale = rng.normal(0, 1, len(patches)).clip(-2.3, 2.3) * spread * RESCALE
     parts = slice(POSITIVES, POSITIVES + PARTS)
     shift[parts], log_scale[parts] = rng.uniform(-0.35, 0.35, (PARTS, 2)) * size, rng.uniform(-1.0, -0.62, PARTS)
     views = random_views(plan, shift, log_scale, rng)
-    crops = rendered(plan, patches, views, crop_shape(plan.fine_window), plan.fine_scale, rng)
-    cover(crops, negatives.patches, rng)
-    relight(crops, rng)
-    views = replace(views, shift=views.shift[:POSITIVES], axes=views.axes[:POSITIVES])
-    return Batch(fine_histograms(crops), views.corrections(positives.sizes[chosen[:POSITIVES]], size) / BOX_UNIT)
+    crops = rendered(plan, patches, views, crop_shape(plan.fine_window(look)), look.scale, rng)
+    cover(crops, [negatives.patches, positives.patches], rng)
+    relight(crops, look.scale, rng)
+    corrections = Views(shift[:POSITIVES], views.axes[:POSITIVES]).corrections(
+        positives.sizes[chosen[:POSITIVES]], size
+    )
+    return Batch(fine_histograms(crops), corrections / BOX_UNIT)
 
 
-def fit_second_look(plan: Plan, first: FirstLook, positives: Positives, scenes: Scenes, shop: Workshop) -> SecondLook:
-    network = Network(plan.fine_window, plan.layers, shop.rng("second weights"))
-    optimisers: list[Muon | AdamW] = [Muon(weights, plan.rate, plan.decay) for weights in network.weights[:-1]]
+def fit_judge(
+    plan: Plan, first: FirstLook, earlier: Judge | None, positives: Positives, scenes: Scenes, shop: Workshop
+) -> Judge:
+    """The plan's first judge or, given that one as `earlier`, its second."""
+    index = int(earlier is not None)
+    look = plan.looks[index]
+    network = Network(plan.fine_window(look), look.layers, shop.rng("weights", index))
+    optimisers: list[Muon | AdamW] = [Muon(weights, look.rate, look.decay) for weights in network.weights[:-1]]
     optimisers += [AdamW(network.weights[-1], 0.001, 0.3), *(AdamW(bias, 0.003) for bias in network.biases)]
     negatives = Negatives(patch_shape(plan), NEGATIVE_BYTES // (3 * math.prod(patch_shape(plan))))
-    generous = replace(first, floor=first.floor - 0.5)
-    interval = min(MAX_ROUND, plan.steps // 6 + 1)
+    first = replace(first, floor=first.floor - GENEROUS / 3)
+    interval = min(MAX_ROUND, look.steps // 6 + 1)
 
-    def rounded() -> SecondLook:
+    def rounded() -> Judge:
         rng = shop.rng("ranges")
-        batches = [_batch(plan, positives, negatives, negatives.draw((NEGATIVES,), rng), rng) for _ in range(12)]
-        return network.rounded([batch.cells for batch in batches], plan.mirror)
+        draws = negatives.draw((6, NEGATIVES), rng)
+        return network.rounded([_batch(plan, index, positives, negatives, picks, rng).cells for picks in draws])
 
     def mine(step: int) -> None:
-        second = rounded() if step else None
-        count = math.ceil(SCENES_PER_STEP * interval * (1 if step else 2))
-        for found in shop.each(
-            lambda n: _mine(plan, generous, second, scenes, shop.rng("mine", step, n)), range(count)
-        ):
+        judge = rounded() if step else None
+        count = math.ceil(look.scenes * interval * (1 if step else 2))
+        generators = (shop.rng("mine", index, step, n) for n in range(count))
+        for found in shop.each(lambda rng: _mine(plan, first, earlier, judge, scenes.draw(rng), rng), generators):
             negatives.add(*found)
         if not len(negatives.confidence):
             raise DataError("the backgrounds are too plain to learn from; add --negatives FOLDER with varied photos")
 
-    def shard(job: tuple[int, int, np.ndarray]) -> tuple[float, np.ndarray, list[np.ndarray]]:
-        rng = shop.rng("shard", *job[:2])
-        return network.gradients(_batch(plan, positives, negatives, job[2], rng), rng)
+    def shard(job: tuple[np.ndarray, np.random.Generator]) -> tuple[float, np.ndarray, list[np.ndarray]]:
+        return network.gradients(_batch(plan, index, positives, negatives, *job), job[1])
 
-    with shop.progress("Training the second look", plan.steps, "steps") as advance:
-        for step in range(plan.steps):
+    with shop.progress("Training the second look", look.steps, "steps") as advance:
+        for step in range(look.steps):
             if step % interval == 0:
                 mine(step)
-            picks = negatives.draw((SHARDS, NEGATIVES), shop.rng("picks", step))
-            _, scores, gradients = zip(
-                *shop.spread(shard, [(step, n, row) for n, row in enumerate(picks)]), strict=True
-            )
+            rng = shop.rng("step", index, step)
+            picks = negatives.draw((SHARDS, NEGATIVES), rng)
+            _, scores, gradients = zip(*shop.spread(shard, zip(picks, rng.spawn(SHARDS), strict=True)), strict=True)
             negatives.confidence[picks] = (negatives.confidence[picks] + expit(np.array(scores)[:, -NEGATIVES:])) / 2
             for optimiser, parts in zip(optimisers, zip(*gradients, strict=True), strict=True):
-                optimiser.step(sum(parts[1:], parts[0]), schedule(step, plan.steps))
+                optimiser.step(sum(parts[1:], parts[0]), schedule(step, look.steps))
             advance()
     return rounded()
+
+
+def fit_second_look(plan: Plan, first: FirstLook, positives: Positives, scenes: Scenes, shop: Workshop) -> SecondLook:
+    judges: list[Judge] = []
+    for _ in plan.looks:
+        judges.append(fit_judge(plan, first, judges[0] if judges else None, positives, scenes, shop))
+    return SecondLook(tuple(judges), plan.hopeless, plan.mirror)
