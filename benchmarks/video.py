@@ -2,7 +2,7 @@
 
     python -m benchmarks.video --data FOLDER [--only tracking speed delay memory]
 
-Delay needs Xvfb, and memory needs Linux. The timed video pans over a wall of FDDB photos: sharp and full of faces.
+Delay needs Xvfb, and memory needs Linux. The timed video pans over a wall of FDDB photos: as portraits or as a crowd.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
 from fractions import Fraction
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import av
@@ -36,6 +36,7 @@ from tests.streams import Camera, virtual_screen
 
 RATE = 30
 MIN_FACE = 48  # px
+SCENES = {"portraits": 1, "crowd": 2}  # rows of photos on the wall
 PAN = 4  # px a frame at 720p
 LOOP_FRAMES = 640  # the wall repeats after two screen widths
 
@@ -68,12 +69,12 @@ def tracking(options: argparse.Namespace) -> None:
     table(("TUD-Stadtmitte", "MOTA", "IDF1", "Identity switches", "Recall", "Precision", "Flickers"), *rows)
 
 
-def wall_frames(data: Path, count: int) -> Iterator[np.ndarray]:
-    """720p frames that pan over two rows of photos."""
+def wall_frames(data: Path, count: int, scene: str) -> Iterator[np.ndarray]:
+    """720p frames that pan over rows of photos."""
+    rows, length = SCENES[scene], PAN * LOOP_FRAMES
     photos = map(read_image, sorted((data / "face" / "fddb-dev" / "images").iterdir())[::20])
-    strip = np.hstack([cv2.resize(photo, (round(photo.shape[1] * 360 / photo.shape[0]), 360)) for photo in photos])
-    length = PAN * LOOP_FRAMES
-    wall = np.tile(np.vstack([strip[:, :length], strip[:, length : 2 * length]]), (1, 2, 1))
+    strip = np.hstack([cv2.resize(p, (720 * p.shape[1] // p.shape[0] // rows, 720 // rows)) for p in photos])
+    wall = np.tile(np.vstack(np.hsplit(strip[:, : rows * length], rows)), (1, 2, 1))
     for index in range(count):
         yield np.ascontiguousarray(wall[:, PAN * index % length :][:, :1280])
 
@@ -116,27 +117,33 @@ class YuNet:
 def speed(options: argparse.Namespace) -> None:
     """From opening the file to closing the output, with tracking. The median of the rounds, taken in turn."""
     count = round(options.speed_seconds * RATE)
-    clip = write_video(options.scratch / "720p.mp4", wall_frames(options.data, count), (1280, 720))
     detectors = {
         "detect": Detector("face", min_size=MIN_FACE),
         "YuNet": YuNet(options.data, 1),
         "YuNet, on frames halved first": YuNet(options.data, 2),  # enough for it to find faces of this size
     }
-    detectors["detect"].detect(next(wall_frames(options.data, 1)))
-    rates = np.zeros((options.rounds, len(detectors), 2))
-    for turn, row, column in np.ndindex(rates.shape):
-        start, output = time.perf_counter(), options.scratch / "out.mp4" if column else None
-        frames = sum(1 for _ in process_video(clip, list(detectors.values())[row], output=output))
-        rates[turn, row, column] = frames / (time.perf_counter() - start)
-    rates = np.median(rates, axis=0)
-    title = f"720p, faces from {MIN_FACE} px, {usable_cores()} cores, {count} frames"
-    table(
-        (title, "fps, `--no-draw`", "detect's ratio", "fps, file written", "detect's ratio"),
-        *(
-            (name, f"{bare:.0f}", f"{rates[0, 0] / bare:.2f}×", f"{written:.0f}", f"{rates[0, 1] / written:.2f}×")
-            for name, (bare, written) in zip(detectors, rates, strict=True)
-        ),
-    )
+    for scene in options.scenes:
+        clip = write_video(options.scratch / "720p.mp4", wall_frames(options.data, count, scene), (1280, 720))
+        faces = np.mean(
+            [
+                len(detectors["detect"].detect(frame))
+                for frame in islice(wall_frames(options.data, count, scene), 0, None, RATE)
+            ]
+        )
+        rates = np.zeros((options.rounds, len(detectors), 2))
+        for turn, row, column in np.ndindex(rates.shape):
+            start, output = time.perf_counter(), options.scratch / "out.mp4" if column else None
+            frames = sum(1 for _ in process_video(clip, list(detectors.values())[row], output=output))
+            rates[turn, row, column] = frames / (time.perf_counter() - start)
+        rates = np.median(rates, axis=0)
+        title = f"720p {scene}, {faces:.0f} faces a frame from {MIN_FACE} px, {usable_cores()} cores"
+        table(
+            (title, "fps, `--no-draw`", "detect's ratio", "fps, file written", "detect's ratio"),
+            *(
+                (name, f"{bare:.0f}", f"{rates[0, 0] / bare:.2f}×", f"{written:.0f}", f"{rates[0, 1] / written:.2f}×")
+                for name, (bare, written) in zip(detectors, rates, strict=True)
+            ),
+        )
 
 
 def delay(options: argparse.Namespace) -> None:
@@ -145,7 +152,7 @@ def delay(options: argparse.Namespace) -> None:
         return print("Delay was not measured: it needs Xvfb.\n")
     jpegs = [
         cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
-        for frame in wall_frames(options.data, LOOP_FRAMES)
+        for frame in wall_frames(options.data, LOOP_FRAMES, options.scenes[0])
     ]
     shown = []
     with virtual_screen(1920, 1080) as display, Camera(jpegs, RATE) as camera:
@@ -164,7 +171,16 @@ def delay(options: argparse.Namespace) -> None:
         part = delays[(times >= start) & (times < end)]
         figures = (f"{value:.0f}" for value in np.percentile(part, [50, 95, 99]))
         rows.append((f"{start:.0f} to {end:.0f} s", f"{len(part) / (end - start):.1f}", *figures))
-    table((f"Live 720p MJPEG at {RATE} fps, default settings", "fps shown", "Median delay, ms", "95%", "99%"), *rows)
+    table(
+        (
+            f"Live 720p {options.scenes[0]} at {RATE} fps, default settings",
+            "fps shown",
+            "Median delay, ms",
+            "95%",
+            "99%",
+        ),
+        *rows,
+    )
 
 
 def repeated(clip: Path, path: Path, times: int) -> Path:
@@ -185,10 +201,11 @@ def repeated(clip: Path, path: Path, times: int) -> Path:
 def memory(options: argparse.Namespace) -> None:
     """The whole command, with the video and a results file written. Small frames only make the hour pass sooner."""
     size = options.memory_height * 16 // 9, options.memory_height
-    clip = write_video(options.scratch / "loop.mp4", wall_frames(options.data, LOOP_FRAMES), size)
+    clip = write_video(options.scratch / "loop.mp4", wall_frames(options.data, LOOP_FRAMES, options.scenes[0]), size)
     turns = max(round(options.memory_minutes * 60 * RATE / LOOP_FRAMES), 1)
     long = repeated(clip, options.scratch / "long.mp4", turns)
-    command = [sys.executable, "-c", "from detector.cli.main import main; main()", long, "--json", "--results", "r.csv"]
+    command = [sys.executable, "-c", "from detector.cli.main import main; main()", long]
+    command += ["--json", "--results", "r.csv", "--min-size", str(size[1] // 3)]
     total, rows = turns * LOOP_FRAMES, []
     marks = {round(total * share) for share in (0.05, 0.25, 0.5, 0.75, 0.95)}
     with subprocess.Popen(command, cwd=options.scratch, stdout=subprocess.PIPE) as process:
@@ -208,12 +225,16 @@ def main() -> None:
     parser.add_argument("--peers", help="not needed: YuNet has to run in this process to share the loop")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--speed-seconds", type=float, default=10, help="length of the timed video")
+    parser.add_argument(
+        "--scenes", nargs="+", choices=SCENES, default=list(SCENES), help="delay and memory use the first"
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--live-seconds", type=float, default=300)
     parser.add_argument("--memory-minutes", type=float, default=60, help="length of the long video")
     parser.add_argument("--memory-height", type=int, default=180)
     options = parser.parse_args()
     cv2.setNumThreads(1)
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
     with tempfile.TemporaryDirectory() as scratch:
         options.scratch = Path(scratch)
         for name in options.only:

@@ -30,7 +30,7 @@ from detector.media import feed, network
 from detector.media.address import is_live, public_name
 
 JPEGS = [cv2.imencode(".jpg", scene(index))[1].tobytes() for index in range(100)]
-HEADLESS = {key: value for key, value in os.environ.items() if "DISPLAY" not in key} | {"SDL_VIDEODRIVER": "offscreen"}
+HEADLESS = {key: value for key, value in os.environ.items() if "DISPLAY" not in key and "SDL_" not in key}
 
 
 @contextmanager
@@ -271,15 +271,16 @@ def portrait(samples):
     return cv2.resize(cv2.imread(str(samples / "astronaut.jpg")), (384, 384), interpolation=cv2.INTER_AREA)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
-def test_with_no_display_the_command_says_so_and_streams_results(tmp_path, portrait):
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_with_no_display_the_command_says_so_and_streams_results(tmp_path, portrait, stop):
     with Camera([cv2.imencode(".jpg", portrait)[1].tobytes()], login="me:hunter2") as camera:
         url = camera.url.replace("//", "//me:hunter2@")
         with command(tmp_path, HEADLESS, url, "--json", "--output", "take.mp4", "--results", "r.csv") as process:
             records = [json.loads(process.stdout.readline()) for _ in range(10)]
-            process.send_signal(signal.SIGINT)
+            process.send_signal(stop)
             out, err = process.communicate(timeout=60)
-    assert process.returncode == 130 and "no display" in err and "Traceback" not in err
+    assert process.returncode == 130 and "no display" in err and "error" not in err and "Traceback" not in err
     assert records[-1]["detections"][0]["name"] == "face" and records[-1]["detections"][0]["track_id"] >= 1
     assert len(read_clip(tmp_path / "take.mp4")[0]) >= 10 and "face" in (tmp_path / "r.csv").read_text()
     saved = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
@@ -293,7 +294,7 @@ def test_the_window_shows_boxes_and_obeys_keys_even_with_no_signal(tmp_path, por
         virtual_screen(640, 480) as display,
         Camera([cv2.imencode(".jpg", portrait)[1].tobytes()], 30, script) as camera,
     ):
-        environment = HEADLESS | {"DISPLAY": display, "SDL_VIDEODRIVER": "x11"}
+        environment = HEADLESS | {"DISPLAY": display}
 
         def xdotool(*arguments):
             return subprocess.run(["xdotool", *arguments], env=environment, capture_output=True, text=True).stdout

@@ -54,10 +54,11 @@ def run_live(
     with ExitStack() as stack:
         stack.callback(tally.summarise, name, console.say if json_lines else console.out)
         writer = stack.enter_context(_recorder(recording, blur)) if recording else None
-        screen = _open_window(stack, name) if window else None
-        picture = None
+        screen = picture = None
         for result in stack.enter_context(closing(process_live(source, detector, track=track, notify=console.say))):
             if result:
+                if window and not tally.frames:  # only now, so that a source that fails gets just its one line
+                    screen = _open_window(stack, name)
                 tally.add(result)
                 if screen or writer:
                     picture = result.picture(blur)
@@ -86,7 +87,7 @@ class _Tally:
     """What has been seen so far, and how fast."""
 
     def __init__(self) -> None:
-        self._frames = self._skipped = self._tracks = 0
+        self.frames = self._skipped = self._tracks = 0
         self._seconds = 0.0
         self._moments: deque[float] = deque(maxlen=RATE_FRAMES)
         self._tracked = False
@@ -96,8 +97,8 @@ class _Tally:
         if self.silence > SILENT_SECONDS:
             self._moments.clear()
         self._moments.append(time.monotonic())
-        self._frames += 1
-        self._skipped, self._seconds = result.frame + 1 - self._frames, result.time
+        self.frames += 1
+        self._skipped, self._seconds = result.frame + 1 - self.frames, result.time
         if result.detections.track_id is not None:
             self._tracked, self._tracks = True, int(result.detections.track_id.max(initial=self._tracks))
 
@@ -117,10 +118,10 @@ class _Tally:
             console.out(f"{result.time:8.1f} s {self.rate:4.0f} fps  {state[1]}")
 
     def summarise(self, name: str, write: Callable[[str], None]) -> None:
-        if self._frames:
+        if self.frames:
             skipped = f" ({self._skipped:,} skipped to keep up)" if self._skipped else ""
             tracks = f", {console.counted(self._tracks, 'track')}" if self._tracked else ""
-            write(f"{name}: {console.counted(self._frames, 'frame')} in {self._seconds:.1f} s{skipped}{tracks}")
+            write(f"{name}: {console.counted(self.frames, 'frame')} in {self._seconds:.1f} s{skipped}{tracks}")
 
 
 def _counts(result: FrameResult) -> str:

@@ -1,6 +1,7 @@
 """The window of live video, through pygame."""
 
 import os
+import sys
 from typing import Literal, Self
 
 import cv2
@@ -16,6 +17,8 @@ _KEYS: dict[int, Literal["quit", "snapshot"]] = {pygame.K_q: "quit", pygame.K_ES
 
 def has_display() -> bool:
     """With no display, SDL does not fail: it opens a driver that draws nowhere."""
+    if sys.platform == "linux" and "WAYLAND_DISPLAY" not in os.environ:
+        os.environ.setdefault("SDL_VIDEODRIVER", "x11")  # or Wayland's library prints an error of its own
     try:
         pygame.display.init()
     except pygame.error:
