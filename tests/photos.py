@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,7 +74,7 @@ class Run:
 def command_runner(tmp_path, monkeypatch, capsys):
     """A fixture: the command in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("detector.cli.run._prepare_process", lambda: None)
+    monkeypatch.setattr("detector.cli.run.starting", nullcontext)
 
     def run(*arguments):
         with pytest.raises(SystemExit) as ending:

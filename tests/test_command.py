@@ -251,8 +251,9 @@ def modules_after(*arguments):
 
 def test_help_and_one_photo_import_only_what_they_need(tmp_path):
     assert not modules_after("--help") & {"numpy", "numba", "cv2", "PIL", "rich"}
-    needless = {"av", "pygame", "matplotlib", "rich", "distributed", "pi_heif", "scipy.optimize", "detector.training"}
-    assert not modules_after(save(tmp_path / "a.jpg"), "--output", tmp_path / "out") & needless
+    needless = {"av", "pygame", "matplotlib", "rich", "distributed", "pi_heif", "scipy.linalg", "detector.training"}
+    Detector().detect(save(tmp_path / "a.jpg"))  # compiles, if need be
+    assert not modules_after(tmp_path / "a.jpg", "--output", tmp_path / "out") & needless
 
 
 def test_compiling_is_announced_once():

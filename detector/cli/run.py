@@ -1,9 +1,7 @@
 """`detect SOURCE...`: its options, and the checks that come before any work."""
 
 import os
-import signal
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from detector.cli.console import announce_compilation, out, say
+from detector.cli.console import out, say
+from detector.cli.startup import starting
 from detector.cores import usable_cores
 from detector.errors import UsageError
 from detector.media.address import is_live, public_name
@@ -86,18 +85,18 @@ def run(
         (live and len(sources) > 1, f"{public_name(live or '')} is live, and must be the only source"),
         (live and (labels or crops or resume or cluster), "--labels, --crops, --resume and --cluster need files"),
     )  # fmt: skip
-    _prepare_process()
     settings = {"threshold": threshold, "min_size": min_size, "max_size": max_size, "iou": iou, "workers": workers}
-    detector = _detector(model or ["face"], blur, settings)
+    with starting():
+        from detector.cli.report import Report
+        from detector.jobs.batch import Batch
+        from detector.jobs.outputs import Outputs
+        from detector.jobs.plan import Plan
+
+        detector = _detector(model or ["face"], blur, settings)
     if live:
         _run_live(live, detector, results, output=output and Path(output), blur=blur, track=not no_track,
                   json_lines=as_json, window=not no_draw)  # fmt: skip
         return
-
-    from detector.cli.report import Report
-    from detector.jobs.batch import Batch
-    from detector.jobs.outputs import Outputs
-    from detector.jobs.plan import Plan
 
     folder, name = (None, None) if no_draw else _destination(output or PICTURES, sources)
     outputs = Outputs(folder, name, labels, crops, results, blur, not no_track)
@@ -111,17 +110,6 @@ def _refuse(*faults: tuple[object, str]) -> None:
     for present, message in faults:
         if present:
             raise UsageError(message)
-
-
-def _prepare_process() -> None:
-    """We share out the cores ourselves, report damaged photos in our own words, and take `kill` as Ctrl-C."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    warnings.filterwarnings("ignore", module="PIL")
-    import cv2
-
-    cv2.setNumThreads(1)
-    announce_compilation()
 
 
 def _detector(models: list[str], blur: bool, settings: dict[str, Any]) -> "Detector":
