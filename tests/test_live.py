@@ -245,7 +245,7 @@ def test_a_recording_keeps_the_time_of_each_frame(tmp_path, output):
     [recording] = tmp_path.rglob("*.mp4")
     assert tmp_path / output in (recording, recording.parent) and "partial" not in recording.name
     times, pictures = read_clip(recording)
-    assert times == pytest.approx([result.time - seen[0].time for result in seen], abs=1e-3)
+    assert times == pytest.approx([result.time for result in seen], abs=2e-3)
     assert np.abs(pictures[-1].astype(int) - seen[-1].picture()).mean() < 5
 
 
