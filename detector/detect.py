@@ -142,7 +142,7 @@ class Detector:
         given = round(math.log2(max(width, height) / max(pixels.shape[:2])))
         pyramid = Pyramid(pixels, _finest_octave(searches), given)
         with _threads(self.workers if scanned >= THREADED_PIXELS else 1) as spread:
-            hits = list(scan(pyramid, searches, spread))
+            hits = scan(pyramid, searches, spread)
             parts = [
                 self._finish(index, pyramid, [band for band in hits if band.search == index], (width, height), spread)
                 for index in range(len(self.models))

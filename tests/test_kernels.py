@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import map_coordinates
 
 from detector.cones import polyhedral
 from detector.vision import histograms as h
@@ -17,7 +18,8 @@ from detector.vision.filters import Filters, packed
 from detector.vision.first_look import FLAT, FirstLook
 from detector.vision.patterns import convolved, rectified
 from detector.vision.products import product
-from detector.vision.pyramid import warped
+from detector.vision.pyramid import Pyramid, warped
+from detector.vision.resample import resampled, with_slack
 from detector.vision.suppression import kept, leaders, merged
 
 SEEDS = range(6)
@@ -60,12 +62,12 @@ def test_histograms_match_their_definition(seed):
 def test_fine_histograms_match_their_definition(seed):
     rng = np.random.default_rng(seed)
     rows, columns = rng.integers(4, 40, 2)
-    crops = np.stack([texture(rng, 2 * rows + 4, 2 * columns + 4, 3) for _ in range(3)])
-    for crop, cells in zip(crops, h.fine_histograms(crops), strict=True):
-        grey = cv2.cvtColor(crop, cv2.COLOR_BGR2GRAY)
+    greys = texture(rng, 3 * (2 * rows + 4), 2 * columns + 4).reshape(3, 2 * rows + 4, -1)
+    colours = texture(rng, 9 * (rows + 2), columns + 2).reshape(3, 3, rows + 2, -1)
+    for grey, colour, cells in zip(greys, colours, h.fine_histograms(greys, colours), strict=True):
         edges = directions(grey)[1:-1, 1:-1].reshape(rows, 2, columns, 2, 8).mean(axis=(1, 3))
         light = grey[2:-2, 2:-2].reshape(rows, 2, columns, 2).swapaxes(1, 2).reshape(rows, columns, 4)
-        b, g, r = np.floor(crop[2:-2, 2:-2].reshape(rows, 2, columns, 2, 3).mean(axis=(1, 3)) + 0.5).transpose(2, 0, 1)
+        b, g, r = colour[:, 1:-1, 1:-1].astype(float)
         yellow = (r + g) / 2 - b
         exact = [
             h.GAIN * np.sqrt(edges / (edges.sum(axis=2).mean() + h.FINE_ENERGY_FLOOR)),
@@ -155,6 +157,30 @@ def test_a_small_box_never_suppresses_the_large_one_around_it():
 def test_equally_good_neighbours_meet_in_the_middle_and_a_part_has_no_say():
     boxes = np.array([[0, 0, 100, 100], [10, 0, 110, 100], [10, 10, 30, 30.0]])
     assert merged(boxes, np.zeros(3), np.zeros(3, int)).tolist() == [[5, 0, 105, 100]]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_resampling_is_bilinear(seed):
+    rng = np.random.default_rng(seed)
+    plane, shape = texture(rng, *rng.integers(1, 150, 2) // (1 + seed % 3) ** 3 + 1), tuple(rng.integers(1, 70, 2))
+    corners, steps = rng.uniform(-40, 120, (5, 2)), rng.uniform(0.1, 3, (5, 2)) * [1, (-1) ** seed]
+    grids = np.column_stack([np.tile([0, *plane.shape], (5, 1)), corners, steps])
+    for corner, step, picture in zip(corners, steps, resampled(with_slack(plane).ravel(), grids, shape), strict=True):
+        at = np.meshgrid(*(corner[i] + (np.arange(shape[i]) + 0.5) * step[i] - 0.5 for i in (0, 1)), indexing="ij")
+        assert (
+            np.abs(picture - map_coordinates(plane.astype(float), at, order=1, mode="nearest")).max() < 0.5 + 255 / 128
+        )
+
+
+@pytest.mark.parametrize("pitch", [0.5, 1, 1.7, 3, 5])
+def test_crops_lie_where_they_are_asked_in_every_octave(pitch):
+    y, x = np.mgrid[:255, :255]
+    pyramid = Pyramid(np.dstack([x, y, x]).astype(np.uint8))  # a pixel's value is its place
+    grey, colour = pyramid.crops(np.array([[130.0, 110]] * 2), np.array([[pitch, pitch], [-pitch, pitch]]), (16, 24))
+    across, down = (centre - 0.5 + pitch * (2 * np.arange(n) + 1 - n) for centre, n in ((130, 12), (110, 8)))
+    assert np.abs(colour[0, 0] - across).max() <= 2 and np.abs(colour[0, 1].T - down).max() <= 2
+    assert np.abs(grey[0, ::2, ::2] - (0.413 * across + 0.587 * down[:, None] - pitch / 2)).max() <= 2
+    assert np.abs(grey[1].astype(int) - grey[0, :, ::-1]).max() <= 1
 
 
 def test_a_crop_at_whole_pixels_is_a_slice_with_the_edge_repeated():

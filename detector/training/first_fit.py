@@ -56,7 +56,7 @@ def window_vectors(cells: np.ndarray, places: np.ndarray, shape: tuple[int, int]
 
 
 def hits_in(plan: Plan, look: Look, scene: Scene) -> list[Hits]:
-    return list(scan(scene.pyramid, [Search(look, plan.window)]))
+    return scan(scene.pyramid, [Search(look, plan.window)], keep_cells=True)
 
 
 @dataclass(frozen=True)

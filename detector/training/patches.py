@@ -14,7 +14,7 @@ from detector.training.workshop import Workshop
 from detector.vision.boxes import centres, sizes
 from detector.vision.histograms import BORDER, CELL
 from detector.vision.patterns import crop_shape
-from detector.vision.pyramid import Pyramid
+from detector.vision.pyramid import Pyramid, warped
 
 DETAIL = 1.15  # patches are this much finer than the second look, so that a second resampling blurs them little
 ROOM = 1.3  # and this much wider, for shifted and rescaled views
@@ -37,7 +37,10 @@ def patch_shape(plan: Plan) -> tuple[int, int]:
 
 def cut_patches(plan: Plan, pyramid: Pyramid, boxes: np.ndarray) -> np.ndarray:
     """(n, height, width, 3) patches in which each box has the window's size."""
-    return pyramid.crops(centres(boxes), plan.window.pitch(boxes) / patch_scale(plan), patch_shape(plan))
+    pitch = plan.window.pitch(boxes) / patch_scale(plan)
+    source, unit = pyramid.octaves_for(pitch)
+    axes = (pitch / unit)[:, None, None] * np.eye(2)
+    return warped([pyramid.octaves[index] for index in source], centres(boxes) / unit[:, None], axes, patch_shape(plan))
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import cv2
 import numpy as np
 from scipy.special import expit
 
@@ -18,6 +19,7 @@ from detector.training.workshop import Workshop
 from detector.vision.first_look import FirstLook
 from detector.vision.histograms import fine_histograms
 from detector.vision.patterns import BOX_UNIT, Judge, crop_shape
+from detector.vision.pyramid import halved
 from detector.vision.second_look import SecondLook, hopeful, judged, survivors
 
 SHARDS = 2  # of a step's batch, each one thread's work; fixed, so that the number of cores changes no result
@@ -98,7 +100,10 @@ def _batch(
     corrections = Views(shift[:POSITIVES], views.axes[:POSITIVES]).corrections(
         positives.sizes[chosen[:POSITIVES]], size
     )
-    return Batch(fine_histograms(crops), corrections / BOX_UNIT)
+    stack = crops.reshape(-1, *crops.shape[2:])
+    grey = cv2.cvtColor(stack, cv2.COLOR_BGR2GRAY).reshape(crops.shape[:3])
+    colour = np.stack([plane.reshape(len(crops), -1, plane.shape[1]) for plane in cv2.split(halved(stack))], axis=1)
+    return Batch(fine_histograms(grey, colour), corrections / BOX_UNIT)
 
 
 def fit_judge(

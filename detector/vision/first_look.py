@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from detector.jit import kernel
-from detector.vision.filters import Filters, packed, require, taps
+from detector.vision.filters import Filters, packed, require
 from detector.vision.histograms import CHANNELS
 from detector.vision.products import COLUMNS, aligned, product
 from detector.vision.simd import LANES, broadcast, dot, load, store, to_floats, total, zeros
@@ -53,20 +53,19 @@ class FirstLook:
     def scan(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The windows that pass: their top left cells as `row * columns + column`, and their scores."""
         rows, columns = cells.shape[1:3]
-        fitting = columns - self.shape[1] + 1
-        count = (rows - self.shape[0]) * columns + fitting
+        count = (rows - self.shape[0] + 1) * columns - self.shape[1] + 1
         places, scores = np.empty(count, np.int64), np.empty(count, np.float32)
-        offsets = taps(self.shape, *cells.shape, 4)
-        found = _scan(cells.reshape(-1), columns, fitting, offsets, *self._packed, float(self.floor), places, scores)
+        found = _scan(cells.reshape(-1), rows, columns, *self.shape, *self._packed, float(self.floor), places, scores)
         return places[:found], scores[:found]
 
 
 @kernel
 def _scan(
     cells: np.ndarray,
+    rows: int,
     columns: int,
-    fitting: int,
-    offsets: np.ndarray,
+    window_rows: int,
+    window_columns: int,
     gate: np.ndarray,
     blocks: np.ndarray,
     facet_scale: np.ndarray,
@@ -75,6 +74,12 @@ def _scan(
     places: np.ndarray,
     scores: np.ndarray,
 ) -> int:
+    planes = CHANNELS // 4
+    fitting, offsets = columns - window_columns + 1, np.empty(len(gate), np.int64)
+    for y in range(window_rows):  # as `filters.taps` gives, which takes longer to call than a small level to scan
+        for x in range(window_columns):
+            for plane in range(planes):
+                offsets[(y * window_columns + x) * planes + plane] = 4 * ((plane * rows + y) * columns + x)
     gated, sums = np.empty(_CHUNK, np.int32), np.empty(_CHUNK * COLUMNS, np.int32)
     corners, slots = np.empty(_CHUNK, np.int64), np.empty(_CHUNK, np.int64)
     partial, inverse_mean = np.empty(_CHUNK, np.float64), np.empty(_CHUNK, np.float64)

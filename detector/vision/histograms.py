@@ -7,11 +7,11 @@ word holds four channels of one cell and a vector holds a run of cells.
 import math
 from typing import Any
 
-import cv2
 import numpy as np
 from numba.extending import register_jitable
 
 from detector.jit import kernel
+from detector.vision.resample import with_slack
 from detector.vision.simd import (
     LANES,
     MAX_LANES,
@@ -20,6 +20,7 @@ from detector.vision.simd import (
     byte_min,
     dot,
     load,
+    load_bytes,
     load_pairs,
     store,
     to_floats,
@@ -86,25 +87,10 @@ def _feature(value: Any) -> Any:
 
 def histograms(pixels: np.ndarray) -> np.ndarray:
     """The cells (3, rows, columns, 4) of a grey uint8 image, less its `BORDER` on every side."""
-    rows, columns = ((side - 2 * BORDER) // CELL for side in pixels.shape)
-    return padded_histograms(pixels, BORDER, BORDER, rows, columns)
-
-
-def padded_histograms(pixels: np.ndarray, top: int, left: int, rows: int, columns: int) -> np.ndarray:
-    """`rows` × `columns` cells of a grey image, the first with its corner at pixel (`top`, `left`).
-
-    Outside the image, its edge repeats. The cells' memory has slack after it for `scan`'s last vectors.
-    """
-    height, width = pixels.shape
-    top, left = top - BORDER, left - BORDER
-    bottom = top + CELL * rows + 2 * BORDER + 4  # four more rows, for the last vector to run into
-    right = left + CELL * columns + 2 * BORDER
-    inside = pixels[max(top, 0) : bottom, max(left, 0) : right]
-    margins = max(-top, 0), max(bottom - height, 0), max(-left, 0), max(right - width, 0)
+    rows, columns = (pixels.shape[0] - 2 * BORDER) // CELL, (pixels.shape[1] - 2 * BORDER) // CELL
     size = CHANNELS * rows * columns
-    memory = np.empty(size + 16 * MAX_LANES, np.uint8)
-    scratch = np.zeros((3, 9, columns + 2 + MAX_LANES), np.float32)
-    _histograms(cv2.copyMakeBorder(inside, *margins, cv2.BORDER_REPLICATE), rows, columns, scratch, memory)
+    memory = np.empty(size + 16 * MAX_LANES, np.uint8)  # the gate reads four vectors at a time
+    _histograms(with_slack(pixels), rows, columns, np.zeros((3, 9, columns + 2 + MAX_LANES), np.float32), memory)
     return memory[:size].reshape(3, rows, columns, 4)
 
 
@@ -156,31 +142,27 @@ def _histograms(pixels: np.ndarray, rows: int, columns: int, raw: np.ndarray, ce
                         cells[at + index * plane + byte] = spare[byte]
 
 
-def fine_histograms(crops: np.ndarray) -> np.ndarray:
-    """The fine cells (n, 4, rows, columns, 4) of BGR crops (n, height, width, 3), less their `FINE_BORDER`.
+def fine_histograms(grey: np.ndarray, colour: np.ndarray) -> np.ndarray:
+    """The fine cells (n, 4, rows, columns, 4) of crops, less their `FINE_BORDER`.
 
-    Each crop is normalised as a whole, so that strong and faint parts of one object stay distinct.
+    `grey` is (n, height, width) and `colour` (n, 3, height / 2, width / 2). Each crop is normalised as a whole, so
+    that strong and faint parts of one object stay distinct.
     """
-    count, height, width = crops.shape[:3]
-    rows, columns = ((side - 2 * FINE_BORDER) // FINE_CELL for side in (height, width))
-    stack = crops.reshape(-1, width, 3)
-    grey = np.zeros((count * height + 8, width), np.uint8)
-    colour = np.zeros((count * height // 2 + 8, width // 2, 4), np.uint8)
-    cv2.cvtColor(stack, cv2.COLOR_BGR2GRAY, grey[:-8])
-    cv2.cvtColor(cv2.resize(stack, None, None, 0.5, 0.5, cv2.INTER_AREA), cv2.COLOR_BGR2BGRA, colour[:-8])
+    count, rows, columns = len(grey), colour.shape[2] - FINE_BORDER, colour.shape[3] - FINE_BORDER
     cells = np.empty((count + 1, 4, rows, columns, 4), np.uint8)
-    inside = (np.arange(columns + MAX_LANES) < columns).astype(np.float32)
-    _fine_histograms(grey, colour, inside, np.empty((8, rows * columns + MAX_LANES), np.float32), cells)
+    raw = np.zeros((8, rows * columns + MAX_LANES), np.float32)
+    _fine_histograms(with_slack(grey), with_slack(colour), raw, cells)
     return cells[:count]
 
 
 @kernel
-def _fine_histograms(
-    grey: np.ndarray, colour: np.ndarray, inside: np.ndarray, raw: np.ndarray, cells: np.ndarray
-) -> None:
+def _fine_histograms(grey: np.ndarray, colour: np.ndarray, raw: np.ndarray, cells: np.ndarray) -> None:
     """Cells are written in memory order, so what a vector spills past a row is overwritten by the next."""
     count, _, rows, columns, _ = cells.shape
-    width, step, area = grey.shape[1], raw.shape[1], rows * columns
+    width, step, area = grey.shape[2], raw.shape[1], rows * columns
+    inside = np.empty(columns + LANES, np.float32)
+    for column in range(len(inside)):
+        inside[column] = column < columns
     for crop in range(count - 1):
         corner = (crop * (2 * rows + 4) + 2) * width + 2
         energy = light = square = zeros(raw)
@@ -221,8 +203,8 @@ def _fine_histograms(
                 store(cells, 4 * ((4 * crop + 2) * area + row * columns + column), word)
         for row in range(rows):
             for column in range(0, columns, LANES):
-                bgr = load(colour, 4 * ((crop * (rows + 2) + row + 1) * (columns + 2) + column + 1))
-                red = to_floats(dot(zeros(grey), bgr, 0x01FF00)) * colour_gain  # R − G
-                yellow = to_floats(dot(zeros(grey), bgr, 0x0101FE)) * (colour_gain / 2)  # R + G − 2B
+                at, plane = (3 * crop * (rows + 2) + row + 1) * (columns + 2) + column + 1, (rows + 2) * (columns + 2)
+                b, g, r = load_bytes(colour, at), load_bytes(colour, at + plane), load_bytes(colour, at + 2 * plane)
+                red, yellow = to_floats(r - g) * colour_gain, to_floats(r + g - b - b) * (colour_gain / 2)
                 word = _feature(red) | _feature(red * -1) << 8 | _feature(yellow) << 16 | _feature(yellow * -1) << 24
                 store(cells, 4 * ((4 * crop + 3) * area + row * columns + column), word)

@@ -78,16 +78,19 @@ class Judge:
 
     def __call__(self, pyramid: Pyramid, boxes: np.ndarray, mirrored: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Corrected boxes and their scores. With `mirrored`, each is the mean over the crop and its mirror image."""
-        pitch, centre = self.window.pitch(boxes), centres(boxes)
-        crops = pyramid.crops(centre, pitch, crop_shape(self.window), mirrored)
-        answers = self.answers(fine_histograms(crops))
+        pitch, centre = self.window.pitch(boxes)[:, None], centres(boxes)
+        signs = [[[1, 1]], [[-1, 1]]] if mirrored else [[[1, 1]]]
+        crops = pyramid.crops(
+            np.concatenate([centre] * len(signs)), (pitch * signs).reshape(-1, 2), crop_shape(self.window)
+        )
+        answers = self.answers(fine_histograms(*crops))
         scores, moves = polyhedral.score(answers[:, 0], answers[:, FACETS]), answers[:, BOX] * BOX_UNIT
         if mirrored:
             scores, moves = (
                 scores.reshape(2, -1).mean(axis=0),
                 (moves[: len(boxes)] + moves[len(boxes) :] * [-1, 1, 1, 1]) / 2,
             )
-        moves, size = np.clip(moves, -1, 1), pitch[:, None] * self.window.object_size
+        moves, size = np.clip(moves, -1, 1), pitch * self.window.object_size
         return around(centre + moves[:, :2] * size, size * np.exp(moves[:, 2:])), scores
 
 

@@ -1,14 +1,15 @@
 """Slide the windows of several models over one pyramid, with one set of histograms per level."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from detector.vision.boxes import around
-from detector.vision.histograms import CELL, padded_histograms
-from detector.vision.pyramid import Pyramid
+from detector.vision.histograms import BORDER, CELL, histograms
+from detector.vision.pyramid import LEVELS_PER_OCTAVE, Pyramid
 from detector.vision.window import Window
 
 PAD = 3  # cells around each level, so that objects cut by the photo's edge fit a window
@@ -50,33 +51,33 @@ class Hits:
     """The windows of one band of a level that one search accepts."""
 
     search: int
-    cells: np.ndarray
+    cells: Any  # the band's, if they were asked for
     places: np.ndarray  # (n,) as `Look.scan` gives them
     scores: np.ndarray  # (n,)
-    origin: tuple[float, ...]  # the centre x, y of window 0; a cell's width and height; the object's. In the photo.
+    origin: tuple[float, ...]  # window 0's centre x, y and its object's size, in the level; the level's pitch, columns
 
 
 def boxes_of(hits: Sequence[Hits]) -> np.ndarray:
     """The objects' boxes in the photo, for all the windows of `hits` in order."""
     if not hits:
         return np.empty((0, 4))
-    bands = np.repeat(
-        [(*band.origin, band.cells.shape[2]) for band in hits], [len(band.places) for band in hits], axis=0
-    )
-    row, column = np.divmod(np.concatenate([band.places for band in hits]), bands[:, 6])
-    return around(bands[:, :2] + np.stack([column, row], axis=1) * bands[:, 2:4], bands[:, 4:6])
+    bands = np.repeat([band.origin for band in hits], [len(band.places) for band in hits], axis=0)
+    row, column = np.divmod(np.concatenate([band.places for band in hits]), bands[:, 5].astype(int))
+    bands[:, 0] += CELL * column
+    bands[:, 1] += CELL * row
+    return around(bands[:, :2], bands[:, 2:4]) * bands[:, 4:5]
 
 
-def scan(pyramid: Pyramid, searches: Sequence[Search], spread: Map = map) -> Iterator[Hits]:
+def scan(pyramid: Pyramid, searches: Sequence[Search], spread: Map = map, keep_cells: bool = False) -> list[Hits]:
     """Every search's hits, in an order that does not depend on how `spread` shares out the work."""
     users = _users_by_level(pyramid, searches)
 
-    def scan_band(task: tuple[int, tuple[np.ndarray, tuple[float, float]], int]) -> list[Hits]:
-        level, (pixels, (across, down)), top = task
-        rows, columns = (_cells(side) for side in pixels.shape)
+    def scan_band(task: tuple[int, int, int, int]) -> list[Hits]:
+        level, top, rows, columns = task
         tallest = max(searches[index].window.rows for index in users[level])
-        cells = padded_histograms(pixels, CELL * (top - PAD), -CELL * PAD, min(BAND + tallest - 1, rows - top), columns)
-        found = []
+        shape = CELL * min(BAND + tallest - 1, rows - top) + 2 * BORDER, CELL * columns + 2 * BORDER
+        cells = histograms(pyramid.piece(level, CELL * (top - PAD) - BORDER, -CELL * PAD - BORDER, shape))
+        pitch, found = 2 ** (level / LEVELS_PER_OCTAVE), []
         for index in users[level]:
             look, window = searches[index].look, searches[index].window
             if cells.shape[1] < window.rows:
@@ -85,22 +86,21 @@ def scan(pyramid: Pyramid, searches: Sequence[Search], spread: Map = map) -> Ite
             if window.rows < tallest:  # the rows below belong to the next band
                 places, scores = places[places < BAND * columns], scores[places < BAND * columns]
             if len(places):
-                x, y = CELL * across * (window.columns / 2 - PAD), CELL * down * (window.rows / 2 - PAD + top)
-                origin = x, y, CELL * across, CELL * down, window.object_width * across, window.object_height * down
-                found.append(Hits(index, cells, places, scores, origin))
+                x, y = CELL * (window.columns / 2 - PAD), CELL * (window.rows / 2 - PAD + top)
+                origin = x, y, window.object_width, window.object_height, pitch, columns
+                found.append(Hits(index, cells if keep_cells else None, places, scores, origin))
         return found
 
-    def bands() -> Iterator[tuple[Any, ...]]:
-        for level, picture in zip(users, spread(pyramid.level, users), strict=True):
-            shortest = min(searches[index].window.rows for index in users[level])
-            yield from ((level, picture, top) for top in range(0, _cells(len(picture[0])) - shortest + 1, BAND))
+    bands = []
+    for level, indices in users.items():
+        rows, columns = map(_cells, pyramid.shape(level))
+        shortest = min(searches[index].window.rows for index in indices)
+        bands += [(level, top, rows, columns) for top in range(0, rows - shortest + 1, BAND)]
+    return [hits for found in spread(scan_band, bands) for hits in found]
 
-    for found in spread(scan_band, bands()):
-        yield from found
 
-
-def _cells(pixels: int) -> int:
-    return -(-pixels // CELL) + 2 * PAD
+def _cells(pixels: float) -> int:
+    return math.ceil(pixels / CELL) + 2 * PAD
 
 
 def _users_by_level(pyramid: Pyramid, searches: Sequence[Search]) -> dict[int, list[int]]:

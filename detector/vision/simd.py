@@ -1,7 +1,7 @@
 """A vector type for Numba kernels: one CPU register of 32-bit lanes.
 
 LLVM's auto-vectoriser neither keeps a tile of sums in registers nor finds the byte dot product, and those two are
-most of our speed. A lane is a float32, or a *word*: an int32 that may hold four bytes. Vectors take `+ - * / | <<`,
+most of our speed. A lane is a float32, or a *word*: an int32 that may hold four bytes. Vectors take `+ - * / | & << >>`,
 `min` and `max`, with a vector or a number on the right. Loads and stores index the array's flat memory, unchecked.
 """
 
@@ -91,7 +91,9 @@ _define((operator.sub, operator.isub), _Builder.sub, _Builder.fsub)
 _define((operator.mul,), _Builder.mul, _Builder.fmul)
 _define((operator.truediv,), None, _Builder.fdiv)
 _define((operator.or_, operator.ior), _Builder.or_, None)
+_define((operator.and_,), _Builder.and_, None)
 _define((operator.lshift,), _Builder.shl, None)
+_define((operator.rshift,), _Builder.lshr, None)
 _define((max,), _choose(">", _Builder.icmp_signed), _choose(">", _Builder.fcmp_ordered))
 _define((min,), _choose("<", _Builder.icmp_signed), _choose("<", _Builder.fcmp_ordered))
 
@@ -120,15 +122,32 @@ def load(_: Any, array: Any, index: Any) -> Any:
     return _held_by(array)(array, types.intp), emit
 
 
-@intrinsic
-def load_pairs(_: Any, array: Any, index: Any) -> Any:
-    """Words that each hold two elements of a byte array, and two zeros."""
-
+def _widening_load(bits: int) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments, ir.VectorType(ir.IntType(16), LANES))
+        address = _address(context, builder, signature, arguments, ir.VectorType(ir.IntType(bits), LANES))
         return builder.zext(builder.load(address, align=1), _WORDS)
 
-    return words(array, types.intp), emit
+    return intrinsic(lambda _, array, index: (words(array, types.intp), emit))
+
+
+load_bytes = _widening_load(8)  # words that each hold one element of a byte array
+load_pairs = _widening_load(16)  # or two
+
+
+@intrinsic
+def pick(_: Any, value: Any, lanes: Any) -> Any:
+    """The words of `value` that `lanes` name, modulo their number."""
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        if LANES > 4:
+            return _call(builder, "x86.avx512.permvar.si.512" if LANES == 16 else "x86.avx2.permd", *arguments)
+        picked, indices = arguments[0], builder.and_(arguments[1], ir.Constant(_WORDS, LANES - 1))
+        for lane in map(ir.IntType(32), range(LANES)):
+            word = builder.extract_element(arguments[0], builder.extract_element(indices, lane))
+            picked = builder.insert_element(picked, word, lane)
+        return picked
+
+    return words(words, words), emit
 
 
 @intrinsic
@@ -144,7 +163,7 @@ def broadcast(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """The reverse of `load`; but floats from 0 to 127 that go to a byte array are rounded to one byte each."""
+    """The reverse of `load`; but floats from 0 to 255 that go to a byte array are rounded to one byte each."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = arguments[2]
