@@ -66,7 +66,7 @@ class Bench:
         many = self.options.memory_photos
         small, large = (self.peak(self.folder(count), "--results", "coco.json") for count in (many // 10, many))
         sizes = f"{large / 1e6:.0f} MB", f"{many // 10:,} photos: {small / 1e6:.0f} MB"
-        yield f"Peak memory, {many:,} photos", *sizes, f"{large / small:.2f}×", "at most 1.1×"
+        yield f"Peak memory of the largest process, {many:,} photos", *sizes, f"{large / small:.2f}×", "at most 1.1×"
 
     def camera(self) -> Iterator[Row]:
         copies = 8

@@ -16,7 +16,12 @@ import pytest
 from clips import read_clip, write_clip
 from photos import COMMAND, command_runner, lines_of, portrait, save, tree
 
+from detector import Detector
 from detector.image import read_image
+from detector.jobs.outputs import Outputs
+from detector.jobs.photo import PhotoJob
+from detector.jobs.plan import Plan
+from detector.jobs.workers import processes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and pipe sizes")
 detect = pytest.fixture(command_runner, name="detect")
@@ -38,7 +43,7 @@ def midway(*arguments, lines=10):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "pipesize": 4096, "bufsize": 0}
     # A shell's background job, which the tests may be, ignores Ctrl-C and hands that on.
     restore = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with subprocess.Popen([*COMMAND, *arguments], **pipes, **restore) as process:
+    with subprocess.Popen([*COMMAND, *arguments], **pipes, **restore, process_group=0) as process:
         try:
             for _ in range(lines):
                 assert process.stdout.readline(), process.stderr.read()
@@ -63,8 +68,8 @@ def assert_finished():
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (9, -9)])
 def test_a_stopped_run_resumes(folder, detect, stop, status):
     with midway(*OPTIONS) as process:
-        process.send_signal(stop)
-        complaint = process.communicate()[1].decode()
+        (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)  # a terminal tells the whole group
+        complaint = process.communicate(timeout=60)[1].decode()  # the pipes close once the workers are gone too
     assert process.returncode == status and "Traceback" not in complaint
     assert bool(leftovers()) == (stop == 9) and ("--resume" in complaint) == (stop != 9)
     assert 10 <= len(tree("detections")) < PHOTOS and not Path("r.jsonl").exists()
@@ -76,6 +81,28 @@ def test_a_stopped_run_resumes(folder, detect, stop, status):
     run = detect(*OPTIONS, "--resume", "--workers", "1")
     assert run.status == 0 and "An earlier run had finished" in run.err and run.records == lines_of("r.jsonl")
     assert_finished()
+
+
+def children(process):
+    return list(map(int, Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()))
+
+
+def test_a_dead_worker_ends_the_run_with_one_line_and_it_resumes(folder, detect):
+    with midway(*OPTIONS, lines=1) as process:
+        os.kill(children(process)[0], signal.SIGKILL)
+        complaint = process.communicate()[1].decode()
+    assert process.returncode == 1 and "a worker died" in complaint and "Traceback" not in complaint
+    assert detect(*OPTIONS, "--resume").status == 0
+    assert_finished()
+
+
+def test_spawned_processes_give_what_threads_give(detect):
+    for index in range(11):  # more than one bundle, and a part of one
+        save(f"in/{index}.jpg", portrait().rotate(index))
+    items, job = list(Plan(["in"], Outputs())), PhotoJob(Detector(workers=1), {}, blur=False)
+    with processes(job, 1, "spawn") as workers:
+        outcomes = [wait() for wait in list(map(workers.start, items))]
+    assert outcomes == list(map(job, items))
 
 
 def test_resume_redoes_only_what_has_changed(detect):

@@ -1,6 +1,7 @@
 """The `detect` command. Its first word picks a sub-command; anything else is a source."""
 
 import functools
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -23,6 +24,8 @@ Other commands, each with its own --help:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     command = words.pop(0) if words[0] in _COMMANDS else None
     name = _COMMANDS[command] if command else "run"

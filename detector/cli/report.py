@@ -24,11 +24,14 @@ class Report:
         """Run the batch. Returns whether every input went well."""
         batch, started = self._batch, time.perf_counter()
         try:
-            with batch, progress("Detecting", batch.plan.total, "files") as advance:
-                for item, steps in batch:
-                    self._follow(item, steps)
-                    advance()
-                unblurred = self._unblurred()
+            with batch:
+                try:
+                    with progress("Detecting", batch.plan.total, "files") as advance:
+                        for item, steps in batch:
+                            self._follow(item, steps)
+                            advance()
+                finally:
+                    self._warn_of_unblurred()
         except KeyboardInterrupt:
             kept = f" {batch.partial} holds the video so far." if batch.partial else ""
             say(f"Interrupted.{kept}{' Add --resume to the same command to finish.' if batch.folders else ''}")
@@ -36,8 +39,6 @@ class Report:
         if batch.plan.total != 1 or self._counts["photo"] or self._counts["video"]:  # else its error says it all
             for line in self._summary(time.perf_counter() - started):
                 (say if self._as_json else out)(line)
-        if unblurred:
-            say(unblurred)
         return not self._counts["failed"]
 
     def _follow(self, item: Item, steps: Iterator[Step]) -> None:
@@ -104,16 +105,15 @@ class Report:
                 else:
                     yield f"Results: {outputs.results}" if kind == "results" else f"{kind.capitalize()}: {place}/"
 
-    def _unblurred(self) -> str | None:
+    def _warn_of_unblurred(self) -> None:
         """Whoever blurs is about to share the folder, and must know what else is in it."""
         folder = self._batch.folders.get("pictures")
         if not (folder and self._batch.outputs.blur) or self._batch.outputs.picture_name:
-            return None
+            return
         names = folder.ledger.exposed()
-        if (first := next(names, None)) is None:
-            return None
-        others = counted(1 + sum(1 for _ in names), "file")
-        return f"Warning: {folder.root} also holds {others} from earlier runs, NOT blurred, such as {first}."
+        if first := next(names, None):
+            others = counted(1 + sum(1 for _ in names), "file")
+            say(f"Warning: {folder.root} also holds {others} from earlier runs, NOT blurred, such as {first}.")
 
 
 def _span(sizes: list[float]) -> str:

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -67,7 +67,7 @@ def run(
     crops: Annotated[Path | None, Option(metavar="FOLDER", help="Save each detection as a picture.")] = None,
     no_track: Annotated[bool, Option("--no-track", help="In video, give raw detections and no tracks.")] = False,
     resume: Annotated[bool, Option("--resume", help="Skip what an earlier run of this command finished.")] = False,
-    workers: Annotated[int | None, Option(metavar="N", help="Threads. Default: one for each usable core.")] = None,
+    workers: Annotated[int | None, Option(metavar="N", help="Cores to use. Default: all.")] = None,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="Send photos to this Dask scheduler.")] = None,
     version: Annotated[
         bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
@@ -100,10 +100,9 @@ def run(
 
     folder, name = (None, None) if no_draw else _destination(output or PICTURES, sources)
     outputs = Outputs(folder, name, labels, crops, results, blur, not no_track)
-    plan = Plan(sources, outputs, _listed_paths())
-    batch = Batch(plan, detector, outputs, workers or usable_cores(), cluster, resume)
-    if not Report(batch, as_json).run():
-        raise typer.Exit(1)
+    with closing(Plan(sources, outputs, _listed_paths())) as plan:
+        if not Report(Batch(plan, detector, outputs, workers or usable_cores(), cluster, resume), as_json).run():
+            raise typer.Exit(1)
 
 
 def _refuse(*faults: tuple[object, str]) -> None:

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from detector.errors import OutputError, UsageError, VideoError
-from detector.jobs import workers as pools
+from detector.jobs.cluster import on_cluster
 from detector.jobs.journal import Journal, Written
 from detector.jobs.outputs import Outputs
 from detector.jobs.photo import Outcome, PhotoJob, Staged, crop_series
 from detector.jobs.plan import Item, Plan
+from detector.jobs.workers import local
 from detector.media.atomic import writing
 from detector.media.folder import OutputFolder, TakenError
 from detector.media.ledger import STATE
@@ -48,7 +49,7 @@ class Batch:
         resume: bool = False,
     ) -> None:
         self.plan, self.detector, self.outputs = plan, detector, outputs
-        self._threads, self._cluster, self._resume = workers, cluster, resume
+        self._cores, self._cluster, self._resume = workers, cluster, resume
         self.folders: dict[str, OutputFolder] = {}
         self.partial: Path | None = None  # what an interrupted video left
         self._journal: Journal | None = None
@@ -59,12 +60,14 @@ class Batch:
         with ExitStack() as stack:
             if self.plan.readable or self.outputs.results:
                 self._open_outputs(stack)
-            # With fewer photos than threads, each photo gets several.
-            spread = 1 if self._cluster else max(self._threads // max(self.plan.readable, 1), 1)
+            # With fewer photos than cores, each photo gets several.
+            spread = 1 if self._cluster else max(self._cores // max(self.plan.readable, 1), 1)
             staging = {kind: folder.staging for kind, folder in self.folders.items()}
             self._job = PhotoJob(self.detector.replace(workers=spread), staging, self.outputs.blur)
-            pool = pools.cluster(self._job, self._cluster) if self._cluster else pools.threads(self._job, self._threads)
-            self._workers = stack.enter_context(pool)
+            if self._cluster:
+                self._workers = stack.enter_context(on_cluster(self._job, self._cluster))
+            else:
+                self._workers = stack.enter_context(local(self._job, self._cores, self.plan.readable))
             if self._journal and not self._resume:
                 self._journal.forget(self.plan)
             self._steps = stack.enter_context(closing(self._run()))
@@ -161,7 +164,7 @@ class Batch:
             output=staged,
             track=self.outputs.track,
             blur=self.outputs.blur,
-            workers=self._threads,
+            workers=self._cores,
         )
         try:
             if folder:
@@ -184,6 +187,8 @@ class Batch:
         except (VideoError, TakenError) as error:
             yield Step(failure(item.source, str(error).removeprefix(f"{item.path}: ")))
             return
+        except OutputError as error:
+            raise OutputError(str(error).replace(str(staged), item.picture) if staged else error) from error
         if self._journal and last and whole:
             self._journal.add(item, last[0], last[1] + video)
             self._journal.finish(item)

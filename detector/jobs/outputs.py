@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from detector.media.results import check_results_name
+
 
 @dataclass(frozen=True)
 class Outputs:
@@ -13,6 +15,10 @@ class Outputs:
     results: Path | None = None  # a file
     blur: bool = False
     track: bool = True
+
+    def __post_init__(self) -> None:
+        if self.results:
+            check_results_name(self.results)
 
     def folders(self) -> dict[str, Path]:
         """The folders written to, by kind of output. The first one keeps the run's journal."""
