@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from detector.errors import ModelError
+from detector.vision.angle_look import OUTLINES, AngleLook
 from detector.vision.filters import Filters, require
 from detector.vision.first_look import FirstLook
 from detector.vision.patterns import Judge, Patterns
@@ -57,7 +58,10 @@ class Model:
 
 
 # The names of these classes and of their fields are the file format: a change needs a new VERSION and a migration.
-_PARTS = {part.__name__: part for part in (Model, Window, Filters, FirstLook, SecondLook, Judge, Patterns)}
+_PARTS = {
+    part.__name__: part
+    for part in (Model, Window, Filters, FirstLook, SecondLook, Judge, Patterns, AngleLook, *OUTLINES)
+}
 
 
 def flattened(model: Model) -> dict[str, np.ndarray]:

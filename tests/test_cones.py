@@ -10,11 +10,11 @@ from numpy.testing import assert_allclose
 from scipy import optimize, spatial
 
 from detector.cones import CircularCone, ConeUnion, CoveringCone, Mahalanobis, StrictCone, Subspace
-from detector.cones.strict import cone_angle
+from detector.cones.strict import ProjectedStrictCone, cone_angle
 from detector.errors import UsageError
 
 CONES = [StrictCone, CoveringCone, CircularCone]
-every_method = pytest.mark.parametrize("method", [*CONES, Subspace, Mahalanobis, ConeUnion])
+every_method = pytest.mark.parametrize("method", [*CONES, Subspace, Mahalanobis, ConeUnion, ProjectedStrictCone])
 seeds = pytest.mark.parametrize("seed", range(4))
 
 
@@ -128,6 +128,7 @@ def test_wrong_width_and_no_fit_are_named(method):
         (StrictCone, {"threshold": -1}),
         (CoveringCone, {"k": 0}),
         (CircularCone, {"rate": 99}),
+        (Subspace, {"max_axes": 0}),
         (Mahalanobis, {"rate": np.nan}),
         (ConeUnion, {"modes": 0}),
         (ConeUnion, {"cone": "strict"}),
@@ -194,6 +195,12 @@ def test_pruning_keeps_the_hulls_corners_and_every_angle(seed):
     assert_allclose(cone.angle(probes(width=4)), scipy_angles(samples, probes(width=4)), atol=1e-6)
 
 
+def test_projecting_on_every_axis_leaves_the_strict_cone():
+    expected = StrictCone().fit(cloud()).angle(probes())
+    assert_allclose(ProjectedStrictCone(rate=1).fit(cloud()).angle(probes()), expected, atol=1e-6)
+    assert len(ProjectedStrictCone(max_axes=2).fit(cloud()).outline.basis) == 2  # a wedge
+
+
 def test_a_wider_threshold_keeps_fewer_samples():
     assert 0 < len(StrictCone(0.03).fit(cloud()).basis) < len(StrictCone().fit(cloud()).basis)
 
@@ -221,7 +228,7 @@ def test_circular_cone_by_hand():
         return axis + np.tan(np.radians(degrees)) * (np.cos(turn) * across + np.sin(turn) * up)
 
     cone = CircularCone().fit(np.r_[ring(10), ring(4)])
-    assert np.degrees(cone.spread) == pytest.approx(10)
+    assert np.degrees(cone.outline.spread) == pytest.approx(10)
     assert_allclose(np.degrees(cone.angle(ring(25))), 15)
     assert_allclose(cone.angle(ring(7)), 0, atol=1e-9)
     assert_allclose(np.degrees(cone.angle(unit(ring(7)) + np.eye(4)[3])), 45)  # its angle to the subspace
@@ -239,14 +246,14 @@ def test_circular_cone_is_eqs_5_to_7(seed):
         tol=1e-13,
     ).x
     b, mu = plane[0] / np.linalg.norm(plane[1:]), unit(plane[1:])
-    assert_allclose([np.cos(cone.spread), *cone.direction], [b, *mu], atol=1e-5)
+    assert_allclose([np.cos(cone.outline.spread), *cone.outline.direction], [b, *mu], atol=1e-5)
     for y, angle in zip(unit(probes()), cone.angle(probes()), strict=True):
         hat = unit(whiten @ cone.axes @ y)
         a = hat if hat @ mu >= b else b * mu + np.sqrt(1 - b * b) * unit(hat - (hat @ mu) * mu)
         assert angle == pytest.approx(np.arccos(y @ unit(cone.axes.T @ np.linalg.inv(whiten) @ a)), abs=1e-4)
 
 
-@pytest.mark.parametrize("method", [CoveringCone, CircularCone])
+@pytest.mark.parametrize("method", [CoveringCone, CircularCone, ProjectedStrictCone])
 def test_the_angle_to_the_subspace_is_a_lower_bound(method):
     assert method().rate == 0.99
     bound = Subspace(0.8).fit(cloud()).angle(probes())

@@ -6,11 +6,16 @@ from detector.cones.contract import OneClass, lengths, normalised
 from detector.cones.principal import NOISE, RATE, PrincipalCone, checked_rate, contributing, principal_axes
 
 
+class _Everything:
+    def nearest_ray(self, projected: np.ndarray) -> np.ndarray:
+        return normalised(projected)
+
+
 class Subspace(PrincipalCone):
     """The whole span of the leading axes: a cone with no boundary."""
 
-    def _nearest_ray(self, projected: np.ndarray) -> np.ndarray:
-        return normalised(projected)
+    def _outline(self, projected: np.ndarray) -> _Everything:
+        return _Everything()
 
 
 class Mahalanobis(OneClass):

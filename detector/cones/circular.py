@@ -1,5 +1,7 @@
 """The circular cone (section 2.3)."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from detector.cones.contract import lengths, normalised
@@ -7,26 +9,13 @@ from detector.cones.nnls import nnls
 from detector.cones.principal import NOISE, PrincipalCone
 
 
-class CircularCone(PrincipalCone):
-    """The narrowest circular cone around the whitened samples. Its angles run from 0 to π."""
-
+@dataclass(frozen=True, eq=False)
+class CircularOutline:
+    whitening: np.ndarray  # (r,) the diagonal of S in eq. 5
     direction: np.ndarray  # (r,) μ, in whitened coordinates
     spread: float  # θ_C = arccos b, radians
 
-    @property
-    def whitening(self) -> np.ndarray:
-        """(r,) the diagonal of S in eq. 5."""
-        return np.r_[1, np.sqrt(self.variances[1:2] / self.variances[1:])]
-
-    def _fit(self, unit: np.ndarray) -> None:
-        super()._fit(unit)
-        projected = unit @ self.axes.T
-        whitened = normalised(projected[lengths(projected) ** 2 > NOISE] * self.whitening)
-        self.direction = _plane(whitened)
-        along = whitened @ self.direction
-        self.spread = float(np.arctan2(lengths(whitened - along[:, None] * self.direction), along).max())
-
-    def _nearest_ray(self, projected: np.ndarray) -> np.ndarray:
+    def nearest_ray(self, projected: np.ndarray) -> np.ndarray:
         """Eq. 7. A projection inside the cone is its own nearest ray, which leaves the angle to the subspace."""
         whitened = projected * self.whitening
         along = whitened @ self.direction
@@ -34,6 +23,20 @@ class CircularCone(PrincipalCone):
         inside = np.arctan2(lengths(across), along) <= self.spread
         rim = np.cos(self.spread) * self.direction + np.sin(self.spread) * normalised(across)
         return normalised(np.where(inside[:, None], projected, rim / self.whitening))
+
+
+class CircularCone(PrincipalCone):
+    """The narrowest circular cone around the whitened samples. Its angles run from 0 to π."""
+
+    outline: CircularOutline
+
+    def _outline(self, projected: np.ndarray) -> CircularOutline:
+        whitening = np.r_[1, np.sqrt(self.variances[1:2] / self.variances[1:])]
+        whitened = normalised(projected * whitening)
+        direction = _plane(whitened)
+        along = whitened @ direction
+        spread = np.arctan2(lengths(whitened - along[:, None] * direction), along).max()
+        return CircularOutline(whitening, direction, float(spread))
 
 
 def _plane(points: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Principal axes of directions on the unit sphere (section 2.2), and the cones that live in their span."""
 
 from abc import abstractmethod
+from typing import Protocol
 
 import numpy as np
 
@@ -31,30 +32,42 @@ def contributing(variances: np.ndarray, rate: float) -> int:
     return int(np.searchsorted(total, rate * total[-1])) + 1 if len(total) else 0
 
 
+class Outline(Protocol):
+    """A cone in the coordinates of r axes: with those axes, all that a model file needs."""
+
+    def nearest_ray(self, projected: np.ndarray) -> np.ndarray:
+        """(n, r) the cone's unit vector that each of (n, r) rows is measured against; zeros for the apex."""
+
+
+def projected_angle(outline: Outline, projected: np.ndarray, outside: np.ndarray) -> np.ndarray:
+    """(n,) angles of vectors given as (n, r) coordinates on the axes and (n,) distances from their span."""
+    ray = outline.nearest_ray(projected)
+    along = np.einsum("ij,ij->i", projected, ray)
+    return np.arctan2(np.hypot(lengths(projected - along[:, None] * ray), outside), along)
+
+
 class PrincipalCone(OneClass):
-    """A cone inside the span of the leading axes. A vector matters only by its projection and by what that leaves."""
+    """A cone inside the span of the leading axes: as many as the contributing `rate` asks, up to `max_axes`."""
 
     axes: np.ndarray  # (r, d) e_1 ... e_r; e_1 is the cone's direction
     variances: np.ndarray  # (r,) λ_1 ... λ_r
+    outline: Outline
 
-    def __init__(self, rate: float = RATE) -> None:
-        self.rate = checked_rate(rate)
+    def __init__(self, rate: float = RATE, max_axes: int | None = None) -> None:
+        if max_axes is not None and not (isinstance(max_axes, int | np.integer) and max_axes >= 1):
+            raise UsageError(f"max_axes must be a whole number, 1 or more, not {max_axes}")
+        self.rate, self.max_axes = checked_rate(rate), max_axes
 
     def _fit(self, unit: np.ndarray) -> None:
         axes, variances = principal_axes(unit)
         kept = 1 + contributing(variances[1:], self.rate)  # η leaves out λ_1, which is no spread
-        self.axes, self.variances = axes[:kept], variances[:kept]
+        self.axes, self.variances = axes[:kept][: self.max_axes], variances[:kept][: self.max_axes]
+        projected = unit @ self.axes.T
+        self.outline = self._outline(projected[lengths(projected) ** 2 > NOISE])
 
     def _angle(self, unit: np.ndarray) -> np.ndarray:
         projected = unit @ self.axes.T
-        return self.projected_angle(projected, lengths(unit - projected @ self.axes))
-
-    def projected_angle(self, projected: np.ndarray, outside: np.ndarray) -> np.ndarray:
-        """(n,) angles of vectors given as (n, r) coordinates on `axes` and (n,) distances from their span."""
-        ray = self._nearest_ray(projected)
-        along = np.einsum("ij,ij->i", projected, ray)
-        return np.arctan2(np.hypot(lengths(projected - along[:, None] * ray), outside), along)
+        return projected_angle(self.outline, projected, lengths(unit - projected @ self.axes))
 
     @abstractmethod
-    def _nearest_ray(self, projected: np.ndarray) -> np.ndarray:
-        """(n, r) the unit vector of the cone that each row is measured against; zeros for the apex."""
+    def _outline(self, projected: np.ndarray) -> Outline: ...

@@ -1,10 +1,15 @@
 """The strict convex cone (section 2.1)."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from detector.cones.contract import OneClass, lengths
+from detector.cones.contract import OneClass, lengths, normalised
 from detector.cones.nnls import nnls
+from detector.cones.principal import PrincipalCone
 from detector.errors import UsageError
+
+REDUNDANT = 1e-7  # radians: close to 0, and above the solver's rounding
 
 
 class StrictCone(OneClass):
@@ -12,7 +17,7 @@ class StrictCone(OneClass):
 
     basis: np.ndarray  # (m, d) the convex-basis samples, of length 1
 
-    def __init__(self, threshold: float = 1e-7) -> None:
+    def __init__(self, threshold: float = REDUNDANT) -> None:
         if not 0 <= threshold < np.pi / 2:
             raise UsageError(f"the threshold must be an angle from 0 up to π/2 radians, not {threshold}")
         self.threshold = threshold
@@ -22,6 +27,22 @@ class StrictCone(OneClass):
 
     def _angle(self, unit: np.ndarray) -> np.ndarray:
         return cone_angle(self.basis, unit)
+
+
+@dataclass(frozen=True, eq=False)
+class StrictOutline:
+    basis: np.ndarray  # (m, r), of length 1
+
+    def nearest_ray(self, projected: np.ndarray) -> np.ndarray:
+        return normalised(nnls(self.basis, normalised(projected)))
+
+
+class ProjectedStrictCone(PrincipalCone):
+    """The strict cone of the samples' projections on their leading axes: for wide features, far cheaper to scan."""
+
+    def _outline(self, projected: np.ndarray) -> StrictOutline:
+        unit = normalised(projected)
+        return StrictOutline(unit[convex_basis(unit, REDUNDANT)])
 
 
 def cone_angle(basis: np.ndarray, rows: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
