@@ -148,6 +148,25 @@ def test_a_full_disk_ends_the_run_with_one_line(folder, detect, monkeypatch):
     assert_finished()
 
 
+def test_ctrl_c_inside_a_finaliser_is_not_lost():
+    script = """
+import signal, time
+from detector.cli.startup import starting
+class Doomed:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+with starting():
+    try:
+        Doomed()
+        for _ in range(1000):
+            time.sleep(0.01)
+    except KeyboardInterrupt:
+        print("stopped")
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"stopped\n"
+
+
 def test_a_closed_pipe_stops_it_quietly(folder):
     with midway(*OPTIONS, lines=1) as process:
         process.stdout.close()
@@ -184,8 +203,8 @@ def test_a_cluster_that_loses_a_worker_loses_and_doubles_nothing(folder, tmp_pat
         try:
             wait_until(lambda: len(scheduler.workers) == 2)
             with midway(*OPTIONS, "--cluster", address, lines=1) as process:
-                busiest = max(scheduler.workers.values(), key=lambda worker: len(worker.processing | worker.has_what))
-                assert busiest.processing or busiest.has_what
+                busiest = max(scheduler.workers.values(), key=lambda worker: len(worker.has_what))
+                assert len(busiest.has_what)  # results that only it holds, and that must be made again
                 workers[busiest.name].kill()
                 printed, complaint = process.communicate()
             assert process.returncode == 0, complaint

@@ -1,8 +1,11 @@
 """Readying this process for detection. All of it is global state, which a library must leave alone."""
 
+import _thread
 import gc
 import os
 import signal
+import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +20,7 @@ def starting() -> Iterator[None]:
     gc.disable()
     try:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # `kill` tidies up as Ctrl-C does
+        sys.unraisablehook = _repeat_lost_interrupt
         warnings.filterwarnings("ignore", module="PIL")  # we report damaged photos in our own words
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # and share out the cores ourselves
         import cv2
@@ -28,6 +32,14 @@ def starting() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def _repeat_lost_interrupt(fault: Any) -> None:
+    """Python drops a Ctrl-C that lands in a finaliser or a callback from C, of which Dask and Numba run many."""
+    if issubclass(fault.exc_type, KeyboardInterrupt):
+        threading.Timer(0.02, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(fault)
 
 
 def _load_kernels_without_the_compiler() -> None:

@@ -15,7 +15,6 @@ from detector.jobs.outputs import Outputs
 from detector.jobs.photo import Outcome, PhotoJob, Staged, crop_series
 from detector.jobs.plan import Item, Plan
 from detector.jobs.workers import local
-from detector.media.atomic import writing
 from detector.media.folder import OutputFolder, TakenError
 from detector.media.ledger import STATE
 from detector.media.records import Record, failure, record
@@ -173,9 +172,8 @@ class Batch:
                 for frame in frames:
                     stem, found = f"{item.stem}-{frame.frame:06d}", frame.detections
                     result = record(item.source, frame.width, frame.height, found, frame.frame, frame.time)
-                    with writing(Path(stem)):
-                        files = [*self._job.labels(stem, found, frame.width, frame.height)]
-                        files += self._job.crops(stem, found, frame.pixels)
+                    files = [*self._job.labels(stem, found, frame.width, frame.height)]
+                    files += self._job.crops(stem, found, frame.pixels)
                     last = result, self._publish(stem, result, files)
                     whole &= "error" not in result
                     if self._journal:

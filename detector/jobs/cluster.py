@@ -23,7 +23,8 @@ def on_cluster(job: PhotoJob, address: str) -> Iterator[Workers]:
         import distributed
     except ImportError:
         raise UsageError("--cluster needs Dask: install this package with its extra, `detect[cluster]`") from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # its faults reach us as exceptions
+    for log in ("distributed", "distributed.client"):  # their faults reach us as exceptions
+        logging.getLogger(log).setLevel(logging.CRITICAL)
     name = public_name(address)
     try:
         client = distributed.Client(address, timeout=_PATIENCE, set_as_default=False)

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from detector.errors import ImageError, UsageError
+from detector.errors import ImageError, OutputError, UsageError
 from detector.image import decode
 from detector.jobs.plan import Item
 from detector.media import drawing
@@ -21,6 +21,8 @@ from detector.vision.detections import Detections
 
 if TYPE_CHECKING:
     from detector.detect import Detector
+
+_UNSAFE = re.compile(r"[^-\w ]")
 
 
 @dataclass(frozen=True)
@@ -56,29 +58,25 @@ class PhotoJob:
         except MemoryError:
             return Outcome(failure(item.source, "there is not enough memory for it; try fewer --workers"))
         result = record(item.source, photo.width, photo.height, found)
-        with writing(Path(item.picture)):
-            files = [*self.labels(item.stem, found, photo.width, photo.height)]
-            files += self.crops(item.stem, found, pixels, photo.profile)
-            if "pictures" in self.staging:
-                if self.blur:
-                    drawing.blur(pixels, found.xyxy)
-                else:
-                    drawing.draw(pixels, found)
-                picture = self._stage("pictures", item.picture)
-                try:
-                    save_picture(picture.path, pixels, Path(item.picture).suffix, photo.profile)
-                    files.append(picture)
-                except OSError as error:
-                    if error.errno:  # the disk's fault, which ends the run, and not this photo's
-                        raise
-                    result["error"] = f"cannot encode {item.picture}: {error}"
+        files = [*self.labels(item.stem, found, photo.width, photo.height)]
+        files += self.crops(item.stem, found, pixels, photo.profile)
+        if "pictures" in self.staging:
+            if self.blur:
+                drawing.blur(pixels, found.xyxy)
+            else:
+                drawing.draw(pixels, found)
+            try:
+                files.append(self._picture("pictures", item.picture, pixels, photo.profile))
+            except OutputError as error:
+                if getattr(error.__cause__, "errno", None):  # the disk's fault ends the run; an encoder's does not
+                    raise
+                result["error"] = str(error)
         return Outcome(result, tuple(files))
 
     def labels(self, stem: str, found: Detections, width: int, height: int) -> Iterator[Staged]:
         if "labels" in self.staging:
-            file = self._stage("labels", f"{stem}.txt")
-            file.path.write_bytes(label_text(found, width, height).encode())
-            yield file
+            text = label_text(found, width, height)
+            yield self._stage("labels", f"{stem}.txt", lambda path: path.write_bytes(text.encode()))
 
     def crops(self, stem: str, found: Detections, pixels: np.ndarray, profile: bytes | None = None) -> Iterator[Staged]:
         if "crops" in self.staging:
@@ -88,14 +86,18 @@ class PhotoJob:
                 if crop.size:
                     series = crop_series(found.names[class_id], stem)
                     numbers[series] += 1
-                    file = self._stage("crops", f"{series}{numbers[series]}.jpg")
-                    save_picture(file.path, crop, ".jpg", profile)
-                    yield file
+                    yield self._picture("crops", f"{series}{numbers[series]}.jpg", crop, profile)
 
-    def _stage(self, kind: str, name: str) -> Staged:
-        return Staged(kind, name, unfinished(self.staging[kind]))
+    def _picture(self, kind: str, name: str, pixels: np.ndarray, profile: bytes | None) -> Staged:
+        return self._stage(kind, name, lambda path: save_picture(path, pixels, f".{name.rpartition('.')[2]}", profile))
+
+    def _stage(self, kind: str, name: str, write: Callable[[Path], object]) -> Staged:
+        path = unfinished(self.staging[kind])
+        with writing(self.staging[kind].parents[1] / name):
+            write(path)
+        return Staged(kind, name, path)
 
 
 def crop_series(class_name: str, stem: str) -> str:
     """A crop's name, but for its number. A model's name is not trusted to be a safe name for a folder."""
-    return f"{re.sub(r'[^-_ 0-9A-Za-z¡-퟿]', '_', class_name).strip() or '_'}/{stem}-"
+    return f"{_UNSAFE.sub('_', class_name).strip() or '_'}/{stem}-"
