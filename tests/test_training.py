@@ -118,7 +118,7 @@ def test_a_full_pool_drops_its_easiest_negatives():
     for values in ([5, 1, 7], [2, 9, 8]):
         pool.add(np.array(values, np.uint8)[:, None, None, None], np.array(values) / 10)
     assert sorted(pool.patches[:, 0, 0, 0]) == [2, 7, 8, 9]  # a new one always gets its chance
-    assert np.array_equal(pool.patches[:, 0, 0, 0] / 10, pool.confidence)
+    assert np.array_equal(pool.patches[:, 0, 0, 0] / 10, pool.error)
 
 
 def test_calibration_recovers_a_known_curve():

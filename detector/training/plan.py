@@ -26,7 +26,7 @@ class LookPlan:
     layers: tuple[Layer, ...]
     steps: int
     context: float = 1.5  # on each side of the object, in margins
-    rate: float = 0.015
+    rate: float = 0.025
     decay: float = 0.05
     scenes: float = 1.0  # mined per step
 

@@ -31,33 +31,41 @@ GENEROUS = 1.5  # mining lets through boxes that score this much less than detec
 SHIFT, RESCALE = 0.1, 0.14  # how far off its object a survivor is: the spreads of its centre and of its log size
 NEAR = 0.45  # a corrected box is this share as far off
 FAR_SHARE = (0.7, 0.25)  # of the positives that are as far off as a survivor, for the first judge and the second
-EASE = 0.001  # added to a negative's confidence, so that an easy one is still drawn now and then
+NEGATIVE_EASE, POSITIVE_EASE = 0.001, 0.01  # added to a patch's error, so that an easy one is still drawn now and then
 
 
-class Negatives:
-    """A bounded pool of patches. The more the network falls for one, the more often it is drawn and the longer it stays."""
+class Pool:
+    """Patches of one kind. The more the network errs on one, the more often it is drawn."""
 
-    def __init__(self, shape: tuple[int, int], capacity: int) -> None:
-        self._patches = np.empty((capacity, *shape, 3), np.uint8)
-        self.confidence = np.empty(0)
-
-    @property
-    def patches(self) -> np.ndarray:
-        return self._patches[: len(self.confidence)]
-
-    def add(self, patches: np.ndarray, confidence: np.ndarray) -> None:
-        held = len(self.confidence)
-        fresh = min(len(patches), len(self._patches) - held)
-        self.confidence = np.concatenate([self.confidence, np.full(fresh, np.inf)])
-        extra = len(patches) - fresh
-        easiest = np.argpartition(self.confidence, extra - 1)[:extra] if extra else np.empty(0, int)
-        slots = np.concatenate([np.arange(held, held + fresh), easiest])
-        self._patches[slots], self.confidence[slots] = patches, confidence
+    def __init__(self, patches: np.ndarray, ease: float) -> None:
+        self.patches = patches
+        self.error = np.full(len(patches), 0.3)  # a running mean of the confidence given to the wrong answer
+        self._ease = ease
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        """Indices. The square root keeps a few unlabelled objects from taking over."""
-        ladder = np.sqrt(self.confidence + EASE).cumsum()
+        """Indices. The square root keeps a few wrong labels from taking over."""
+        ladder = np.sqrt(self.error + self._ease).cumsum()
         return np.searchsorted(ladder, rng.random(shape) * ladder[-1])
+
+    def learn(self, picks: np.ndarray, error: np.ndarray) -> None:
+        self.error[picks] = (self.error[picks] + error) / 2
+
+
+class Negatives(Pool):
+    """A pool that fills up, and then makes room by dropping its easiest."""
+
+    def __init__(self, shape: tuple[int, int], capacity: int) -> None:
+        self._room = np.empty((capacity, *shape, 3), np.uint8)
+        super().__init__(self._room[:0], NEGATIVE_EASE)
+
+    def add(self, patches: np.ndarray, error: np.ndarray) -> None:
+        held = len(self.error)
+        fresh = min(len(patches), len(self._room) - held)
+        self.patches, self.error = self._room[: held + fresh], np.concatenate([self.error, np.full(fresh, np.inf)])
+        extra = len(patches) - fresh
+        easiest = np.argpartition(self.error, extra - 1)[:extra] if extra else np.empty(0, int)
+        slots = np.concatenate([np.arange(held, held + fresh), easiest])
+        self.patches[slots], self.error[slots] = patches, error
 
 
 def _mine(
@@ -83,7 +91,7 @@ def _batch(
     plan: Plan, index: int, positives: Positives, negatives: Negatives, picks: np.ndarray, rng: np.random.Generator
 ) -> Batch:
     look, size = plan.looks[index], plan.window.object_size
-    chosen = rng.integers(len(positives.patches), size=POSITIVES + PARTS)
+    chosen, picks = np.split(picks, [POSITIVES + PARTS])
     patches = [positives.patches[n] for n in chosen] + [negatives.patches[n] for n in picks]
     spread = np.full(len(patches), NEAR)
     spread[:POSITIVES] = np.where(rng.random(POSITIVES) < FAR_SHARE[index], 1, NEAR)
@@ -119,10 +127,14 @@ def fit_judge(
     first = replace(first, floor=first.floor - GENEROUS / 3)
     interval = min(MAX_ROUND, look.steps // 6 + 1)
 
+    examples = Pool(positives.patches, POSITIVE_EASE)
+
+    def draw(shards: int, rng: np.random.Generator) -> np.ndarray:
+        return np.hstack([examples.draw((shards, POSITIVES + PARTS), rng), negatives.draw((shards, NEGATIVES), rng)])
+
     def rounded() -> Judge:
         rng = shop.rng("ranges")
-        draws = negatives.draw((6, NEGATIVES), rng)
-        return network.rounded([_batch(plan, index, positives, negatives, picks, rng).cells for picks in draws])
+        return network.rounded([_batch(plan, index, positives, negatives, picks, rng).cells for picks in draw(6, rng)])
 
     def mine(step: int) -> None:
         judge = rounded() if step else None
@@ -130,7 +142,7 @@ def fit_judge(
         generators = (shop.rng("mine", index, step, n) for n in range(count))
         for found in shop.each(lambda rng: _mine(plan, first, earlier, judge, scenes.draw(rng), rng), generators):
             negatives.add(*found)
-        if not len(negatives.confidence):
+        if not len(negatives.patches):
             raise DataError("the backgrounds are too plain to learn from; add --negatives FOLDER with varied photos")
 
     def shard(job: tuple[np.ndarray, np.random.Generator]) -> tuple[float, np.ndarray, list[np.ndarray]]:
@@ -141,9 +153,11 @@ def fit_judge(
             if step % interval == 0:
                 mine(step)
             rng = shop.rng("step", index, step)
-            picks = negatives.draw((SHARDS, NEGATIVES), rng)
+            picks = draw(SHARDS, rng)
             _, scores, gradients = zip(*shop.spread(shard, zip(picks, rng.spawn(SHARDS), strict=True)), strict=True)
-            negatives.confidence[picks] = (negatives.confidence[picks] + expit(np.array(scores)[:, -NEGATIVES:])) / 2
+            confidence = expit(np.array(scores))
+            examples.learn(picks[:, :POSITIVES], 1 - confidence[:, :POSITIVES])
+            negatives.learn(picks[:, -NEGATIVES:], confidence[:, -NEGATIVES:])
             for optimiser, parts in zip(optimisers, zip(*gradients, strict=True), strict=True):
                 optimiser.step(sum(parts[1:], parts[0]), schedule(step, look.steps))
             advance()
