@@ -16,11 +16,12 @@ from detector.vision import histograms as h
 from detector.vision.boxes import areas, intersection, iou
 from detector.vision.filters import Filters, packed
 from detector.vision.first_look import FLAT, FirstLook
-from detector.vision.patterns import convolved, rectified
+from detector.vision.patterns import Judge, Patterns
 from detector.vision.products import product
 from detector.vision.pyramid import Pyramid, warped
 from detector.vision.resample import resampled, with_slack
 from detector.vision.suppression import kept, leaders, merged
+from detector.vision.window import Window
 
 SEEDS = range(6)
 
@@ -98,15 +99,21 @@ def test_product_is_a_matrix_product(seed):
 
 
 @pytest.mark.parametrize(("stride", "pool"), [(1, 1), (1, 2), (2, 1), (2, 2)])
-def test_a_layer_of_patterns_is_a_pooled_convolution(stride, pool):
+def test_patterns_are_pooled_convolutions(stride, pool):
     rng = np.random.default_rng(0)
-    cells = rng.integers(0, 128, (3, 4, 13, 10, 4), dtype=np.uint8)
-    bank = Filters.rounded(rng.normal(0, 0.1, (3, 3, 16, 32)), rng.normal(0, 10, 32))
-    found = rectified(convolved(cells, packed(bank.weights), (3, 3), stride), bank.scale, bank.bias, pool)
-    for crop, patterns in zip(cells, found, strict=True):
-        windows = sliding_window_view(channels_last(crop).astype(float), (3, 3), (0, 1))[::stride, ::stride]
-        answers = np.einsum("yxcij,ijcn->yxn", windows, bank.weights) * bank.scale + bank.bias
-        assert_rounded(patterns[0], sliding_window_view(answers, (pool, pool), (0, 1))[::pool, ::pool].max(axis=(3, 4)))
+    cells = rng.integers(0, 128, (8, 4, 21, 18, 4), dtype=np.uint8)
+    values, layers = np.stack([channels_last(crop) for crop in cells]).astype(float), []
+    for size, count, step, block in ((3, 32, stride, pool), (2, 64, 1, 1)):
+        bank = Filters.rounded(rng.normal(0, 0.06, (size, size, values.shape[3], count)), rng.normal(0, 10, count))
+        windows = sliding_window_view(values, (size, size), (1, 2))[:, ::step, ::step]
+        answers = np.einsum("byxcij,ijcn->byxn", windows, bank.weights, optimize=True) * bank.scale + bank.bias
+        values = sliding_window_view(answers, (block, block), (1, 2))[:, ::block, ::block].max(axis=(4, 5))
+        values = np.floor(values.clip(0, 127) + 0.5)
+        layers.append(Patterns(bank, step, block))
+    cone = Filters.rounded(rng.normal(size=(*values.shape[1:], 40)), 3.0)
+    expected = np.einsum("byxc,yxcn->bn", values, cone.weights) * cone.scale + 3
+    found = Judge(Window(21, 18, 20, 20), tuple(layers), cone).answers(cells)
+    assert np.abs(found - expected).max() < 0.005 * expected.std()  # a pattern may round the other way
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -10,7 +10,7 @@ from detector.jit import kernel
 from detector.training.plan import Layer
 from detector.vision.filters import Filters, taps
 from detector.vision.histograms import FINE_CHANNELS
-from detector.vision.patterns import BOX, FACETS, Judge, Patterns, convolved, corners, positions, rectified
+from detector.vision.patterns import BOX, FACETS, Judge, Patterns, corners, positions, rectify
 from detector.vision.products import aligned, product
 from detector.vision.simd import LANES, load, store, where_reached, zeros
 from detector.vision.window import Window
@@ -54,9 +54,15 @@ class Network:
         inputs, sums = [cells.astype(np.float32)], []
         inputs[0] -= self._centre
         inputs[0] *= 1 / _SPREAD
-        for (_, size, stride, pool), weights, bias in zip(self.layers, self.weights, self.biases, strict=False):
-            sums.append(convolved(inputs[-1], weights, (size, size), stride))
-            inputs.append(rectified(sums[-1], np.ones_like(bias), bias, pool))
+        for (count, size, stride, pool), weights, bias in zip(self.layers, self.weights, self.biases, strict=False):
+            source = inputs[-1]
+            rows, columns = positions(source.shape[2:4], (size, size), stride)
+            sums.append(aligned((len(cells), rows, columns, count), np.float32, np.empty))
+            inputs.append(np.empty((len(cells), 1, rows // pool, columns // pool, count), np.float32))
+            starts, places = corners(source.shape, (size, size), stride, count)
+            offsets = taps((size, size), *source.shape[1:], 1)
+            product(source.reshape(-1), starts, offsets, weights, sums[-1].reshape(-1), places, False)
+            rectify(sums[-1], sums[-1].shape, np.ones_like(bias), bias, pool, np.inf, inputs[-1])
         return inputs, sums
 
     def gradients(self, batch: Batch, rng: np.random.Generator) -> tuple[float, np.ndarray, list[np.ndarray]]:
@@ -130,7 +136,7 @@ class Network:
 def _unrectify(
     sums: np.ndarray, bias: np.ndarray, pool: int, cells: np.ndarray, slope: np.ndarray, bias_slope: np.ndarray
 ) -> None:
-    """Replace `sums` by the loss's slope by each, given its `slope` by the `cells` that `rectified` made of them."""
+    """Replace `sums` by the loss's slope by each, given its `slope` by the `cells` that `rectify` made of them."""
     count, rows, columns, filters = sums.shape
     pooled_rows, pooled_columns = cells.shape[2:4]
     shift = pool - 1

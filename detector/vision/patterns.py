@@ -18,7 +18,7 @@ from detector.vision.pyramid import Pyramid
 from detector.vision.simd import LANES, load, store, to_floats
 from detector.vision.window import Window
 
-BATCH = 64  # crops at a time, so that their patterns stay in cache
+GROUP = 6  # crops taken through the layers together: one tile of `product`, and their patterns stay in cache
 BOX = slice(1, 5)  # the last filters are the cone's axis, then four that correct the box, then the facets
 FACETS = slice(5, None)
 BOX_UNIT = 0.1  # a correction of 1 moves the box by this share of its size, or scales it by about as much
@@ -65,16 +65,27 @@ class Judge:
         )
 
     @cached_property
-    def _packed(self) -> list[np.ndarray]:
-        return [packed(filters.weights) for filters in (*(layer.filters for layer in self.patterns), self.cone)]
+    def _program(self) -> tuple[np.ndarray, ...]:
+        """All layers end to end, as `_answers` runs them on a `GROUP` of crops. The cone is the last layer."""
+        shape: tuple[int, ...] = (GROUP, 4, *self.window.shape, 4)
+        table, parts = [], []
+        for filters, stride, pool in [*((p.filters, p.stride, p.pool) for p in self.patterns), (self.cone, 1, 1)]:
+            words, size = packed(filters.weights), filters.weights.shape[:2]
+            rows, columns = positions(shape[2:4], size, stride)
+            table.append((rows, columns, *words.shape, pool))
+            sources, places = corners(shape, size, stride, words.shape[1])
+            parts.append((sources, places, taps(size, *shape[1:], 4), words.ravel(), filters.scale, filters.bias))
+            shape = (GROUP, 1, rows // pool, columns // pool, filters.count)
+        sources, places, offsets, weights, scale, bias = map(np.concatenate, zip(*parts, strict=True))
+        words = aligned(weights.shape, np.int32)
+        words[:] = weights
+        return np.array(table), sources, places, offsets, words, scale, bias
 
     def answers(self, cells: np.ndarray) -> np.ndarray:
         """(n, filters) products of the last filters with the patterns of fine cells (n, 4, rows, columns, 4)."""
-        for layer, words in zip(self.patterns, self._packed, strict=False):
-            sums = convolved(cells, words, layer.filters.weights.shape[:2], layer.stride)
-            cells = rectified(sums, layer.filters.scale, layer.filters.bias, layer.pool)
-        sums = convolved(cells, self._packed[-1], cells.shape[2:4], 1)
-        return sums[:, 0, 0, : self.cone.count] * self.cone.scale + self.cone.bias
+        sums = np.empty((len(cells), self._program[0][-1, 3]), np.int32)
+        _answers(cells.reshape(-1), *self._program, sums)
+        return sums[:, : self.cone.count] * self.cone.scale + self.cone.bias
 
     def __call__(self, pyramid: Pyramid, boxes: np.ndarray, mirrored: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Corrected boxes and their scores. With `mirrored`, each is the mean over the crop and its mirror image."""
@@ -105,56 +116,79 @@ def positions(shape: tuple[int, ...], size: tuple[int, ...], stride: int) -> tup
 
 
 @lru_cache(maxsize=64)
-def _corners(
-    count: int, shape: tuple[int, ...], size: tuple[int, ...], stride: int, width: int
-) -> tuple[np.ndarray, ...]:
-    planes, rows, columns, depth = shape
-    crop, y, x = np.ix_(*map(range, (count, *positions((rows, columns), size, stride))))
-    corners = (((crop * planes * rows + y * stride) * columns + x * stride) * depth).ravel()
-    return corners, np.arange(len(corners)) * width
-
-
 def corners(shape: tuple[int, ...], size: tuple[int, ...], stride: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Where a filter reads in cells of `shape` (n, planes, rows, columns, depth), and where `width` answers go."""
-    batch = -(-shape[0] // BATCH) * BATCH  # few different sizes, so that the cache holds them all
-    sources, places = _corners(batch, shape[1:], size, stride, width)
-    count = len(sources) // batch * shape[0]
-    return sources[:count], places[:count]
-
-
-def convolved(cells: np.ndarray, weights: np.ndarray, size: tuple[int, ...], stride: int) -> np.ndarray:
-    """(n, rows, columns, filters) sums: floats from float cells and weights, int32 from bytes and packed weights."""
-    sources, places = corners(cells.shape, size, stride, weights.shape[1])
-    sums = aligned((len(cells), *positions(cells.shape[2:4], size, stride), weights.shape[1]), weights.dtype, np.empty)
-    offsets = taps(size, *cells.shape[1:], 4 // cells.itemsize)
-    product(cells.reshape(-1), sources, offsets, weights, sums.reshape(-1), places, False)
-    return sums
-
-
-def rectified(sums: np.ndarray, scale: np.ndarray, bias: np.ndarray, pool: int) -> np.ndarray:
-    """Cells (n, 1, rows, columns, filters) of max(0, scale × pooled sums + bias): floats, or bytes up to 127."""
-    count, rows, columns, filters = sums.shape
-    dtype, top = (np.uint8, 127.0) if sums.dtype == np.int32 else (np.float32, np.inf)
-    cells = np.empty((count, 1, rows // pool, columns // pool, filters), dtype)
-    _rectify(sums, scale, bias, pool, top, cells)
-    return cells
+    """Where a filter reads in cells of `shape` (n, planes, rows, columns, depth), and where its `width` answers go."""
+    count, planes, rows, columns, depth = shape
+    crop, y, x = np.ix_(*map(range, (count, *positions((rows, columns), size, stride))))
+    sources = (((crop * planes * rows + y * stride) * columns + x * stride) * depth).ravel()
+    return sources, np.arange(len(sources)) * width
 
 
 @kernel
-def _rectify(sums: np.ndarray, scale: np.ndarray, bias: np.ndarray, pool: int, top: float, cells: np.ndarray) -> None:
-    count, rows, columns, filters = sums.shape
-    place = 0
-    for crop in range(count):
-        for row in range(cells.shape[2]):
-            for column in range(cells.shape[3]):
-                corner = ((crop * rows + row * pool) * columns + column * pool) * filters
-                for n in range(0, filters, LANES):
-                    best = load(sums, corner + n)
+def rectify(
+    sums: np.ndarray,
+    shape: tuple[int, int, int, int],
+    scale: np.ndarray,
+    bias: np.ndarray,
+    pool: int,
+    top: float,
+    cells: np.ndarray,
+) -> None:
+    """Fill `cells` with scale × max-pooled sums + bias, held between 0 and `top`. The sums are (n, rows, columns, filters)."""
+    count, rows, columns, filters = shape
+    right, down = (pool - 1) * filters, (pool - 1) * columns * filters
+    pooled_rows, pooled_columns = rows // pool, columns // pool
+    for n in range(0, filters, LANES):
+        gain, lift, place = load(scale, n), load(bias, n), n
+        for crop in range(count):
+            for row in range(pooled_rows):
+                at = (crop * rows + row * pool) * columns * filters + n
+                for _ in range(pooled_columns):
+                    best = load(sums, at)
                     if pool == 2:
-                        below = corner + n + columns * filters
                         best = max(
-                            max(best, load(sums, corner + n + filters)),
-                            max(load(sums, below), load(sums, below + filters)),
+                            max(best, load(sums, at + right)), max(load(sums, at + down), load(sums, at + down + right))
                         )
-                    store(cells, place + n, min(max(to_floats(best) * load(scale, n) + load(bias, n), 0), top))
-                place += filters
+                    store(cells, place, min(max(to_floats(best) * gain + lift, 0), top))
+                    at, place = at + pool * filters, place + filters
+
+
+@kernel
+def _answers(
+    cells: np.ndarray,
+    table: np.ndarray,
+    sources: np.ndarray,
+    places: np.ndarray,
+    offsets: np.ndarray,
+    words: np.ndarray,
+    scale: np.ndarray,
+    bias: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    room = 0
+    for layer in range(len(table)):
+        room = max(room, GROUP * table[layer, 0] * table[layer, 1] * table[layer, 3])
+    sums, patterns = np.empty(room + 16, np.int32), np.empty(room, np.uint8)
+    sums = sums[-np.int64(sums.ctypes.data) % 64 // 4 :]
+    for first in range(0, len(out), GROUP):
+        count, source = min(GROUP, len(out) - first), cells[first * (len(cells) // len(out)) :]
+        position = tap = word = channel = 0
+        for layer in range(len(table)):
+            rows, columns, depth, width = table[layer, 0], table[layer, 1], table[layer, 2], table[layer, 3]
+            at = slice(position, position + count * rows * columns)
+            weights = words[word : word + depth * width].reshape(depth, width)
+            product(source, sources[at], offsets[tap : tap + depth], weights, sums, places[at], count < 0)
+            if layer < len(table) - 1:
+                rectify(
+                    sums,
+                    (count, rows, columns, width),
+                    scale[channel:],
+                    bias[channel:],
+                    table[layer, 4],
+                    127.0,
+                    patterns,
+                )
+            source, position, tap = patterns, position + GROUP * rows * columns, tap + depth
+            word, channel = word + depth * width, channel + width
+        for index in range(0, count * out.shape[1], LANES):
+            store(out, first * out.shape[1] + index, load(sums, index))

@@ -42,6 +42,7 @@ class Pyramid:
         sizes = shapes.prod(axis=2)
         starts = sizes.cumsum().reshape(sizes.shape) - sizes
         self._planes = np.dstack([starts, shapes])  # (octaves, 4 planes, offset and height and width)
+        self._grey = self._planes[:, 0].tolist()
         self._memory = np.empty(sizes.sum() + SLACK, np.uint8)
         for octave, half, planes in zip(self.octaves, coarser, self._planes.tolist(), strict=True):
             grey, *colours = (self._memory[at : at + h * w].reshape(h, w) for at, h, w in planes)
@@ -51,7 +52,7 @@ class Pyramid:
     def _source(self, level: int) -> tuple[int, float]:
         """The octave that a level is made from, and its pixels per pixel of the level."""
         source = min(max(level // LEVELS_PER_OCTAVE - self.finest, 0), len(self.octaves) - 1)
-        return source, 2 ** (level / LEVELS_PER_OCTAVE - source - self.finest)
+        return source, 2.0 ** (level / LEVELS_PER_OCTAVE - source - self.finest)
 
     def shape(self, level: int) -> tuple[float, float]:
         """A level's height and width."""
@@ -62,7 +63,7 @@ class Pyramid:
     def piece(self, level: int, top: int, left: int, shape: tuple[int, int]) -> np.ndarray:
         """Grey pixels of a level, from pixel (`top`, `left`). Outside the photo, its edge repeats."""
         source, step = self._source(level)
-        grid = np.array([[*self._planes[source, 0].tolist(), top * step, left * step, step, step]], float)
+        grid = np.array([(*self._grey[source], top * step, left * step, step, step)])
         return resampled(self._memory, grid, shape)[0]
 
     def octaves_for(self, pitch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """Slide the windows of several models over one pyramid, with one set of histograms per level."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -17,6 +17,8 @@ MIN_VISIBLE = 0.6  # a level must span this much of the object, both ways
 BAND = 128  # rows of windows in one piece of work
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # `map`, or a thread pool's
+
+_Band = tuple[int, list[int], int, int, int]  # its level, the searches that want it, its top row, its rows and columns
 
 
 class Look(Protocol):
@@ -70,20 +72,18 @@ def boxes_of(hits: Sequence[Hits]) -> np.ndarray:
 
 def scan(pyramid: Pyramid, searches: Sequence[Search], spread: Map = map, keep_cells: bool = False) -> list[Hits]:
     """Every search's hits, in an order that does not depend on how `spread` shares out the work."""
-    users = _users_by_level(pyramid, searches)
 
-    def scan_band(task: tuple[int, int, int, int]) -> list[Hits]:
-        level, top, rows, columns = task
-        tallest = max(searches[index].window.rows for index in users[level])
-        shape = CELL * min(BAND + tallest - 1, rows - top) + 2 * BORDER, CELL * columns + 2 * BORDER
+    def scan_band(band: _Band) -> list[Hits]:
+        level, users, top, rows, columns = band
+        shape = CELL * rows + 2 * BORDER, CELL * columns + 2 * BORDER
         cells = histograms(pyramid.piece(level, CELL * (top - PAD) - BORDER, -CELL * PAD - BORDER, shape))
         pitch, found = 2 ** (level / LEVELS_PER_OCTAVE), []
-        for index in users[level]:
+        for index in users:
             look, window = searches[index].look, searches[index].window
-            if cells.shape[1] < window.rows:
+            if rows < window.rows:
                 continue
             places, scores = look.scan(cells)
-            if window.rows < tallest:  # the rows below belong to the next band
+            if rows - window.rows >= BAND:  # the rows below belong to the next band
                 places, scores = places[places < BAND * columns], scores[places < BAND * columns]
             if len(places):
                 x, y = CELL * (window.columns / 2 - PAD), CELL * (window.rows / 2 - PAD + top)
@@ -91,27 +91,23 @@ def scan(pyramid: Pyramid, searches: Sequence[Search], spread: Map = map, keep_c
                 found.append(Hits(index, cells if keep_cells else None, places, scores, origin))
         return found
 
-    bands = []
-    for level, indices in users.items():
-        rows, columns = map(_cells, pyramid.shape(level))
-        shortest = min(searches[index].window.rows for index in indices)
-        bands += [(level, top, rows, columns) for top in range(0, rows - shortest + 1, BAND)]
-    return [hits for found in spread(scan_band, bands) for hits in found]
+    return [hits for found in spread(scan_band, _bands(pyramid, searches)) for hits in found]
 
 
-def _cells(pixels: float) -> int:
-    return math.ceil(pixels / CELL) + 2 * PAD
-
-
-def _users_by_level(pyramid: Pyramid, searches: Sequence[Search]) -> dict[int, list[int]]:
-    users: dict[int, list[int]] = {}
-    for index, search in enumerate(searches):
-        window = search.window
-        for level in range(search.first_level, search.last_level + 1):
-            height, width = pyramid.shape(level)
-            if min(height / window.object_height, width / window.object_width) < MIN_VISIBLE:
-                break
-            if _cells(height) < window.rows or _cells(width) < window.columns:
-                break
-            users.setdefault(level, []).append(index)
-    return dict(sorted(users.items()))
+def _bands(pyramid: Pyramid, searches: Sequence[Search]) -> Iterator[_Band]:
+    for level in range(min(search.first_level for search in searches), max(s.last_level for s in searches) + 1):
+        height, width = pyramid.shape(level)
+        rows, columns = math.ceil(height / CELL) + 2 * PAD, math.ceil(width / CELL) + 2 * PAD
+        fits, users, heights = False, [], []
+        for index, search in enumerate(searches):
+            window = search.window
+            visible = height >= MIN_VISIBLE * window.object_height and width >= MIN_VISIBLE * window.object_width
+            if visible and rows >= window.rows and columns >= window.columns:
+                fits = True
+                if search.first_level <= level <= search.last_level:
+                    users.append(index)
+                    heights.append(window.rows)
+        if not fits:
+            return
+        for top in range(0, rows - min(heights) + 1, BAND) if users else ():
+            yield level, users, top, min(BAND + max(heights) - 1, rows - top), columns

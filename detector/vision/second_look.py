@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from detector.vision.filters import require
-from detector.vision.patterns import BATCH, Judge
+from detector.vision.patterns import Judge
 from detector.vision.pyramid import Pyramid
 from detector.vision.scan import Hits, Map, boxes_of
 from detector.vision.suppression import kept, leaders
 
+BATCH = 240  # survivors in one piece of work
+MIRRORED_BATCH = 24
 SURVIVOR_IOU = 0.5  # light suppression: a judge can move a box about this far
 HOPEFUL_IOU = 0.6  # corrected boxes that agree this well share one second pass
 
@@ -57,7 +59,7 @@ def judged(
     judge: Judge, pyramid: Pyramid, boxes: np.ndarray, mirrored: bool = False, spread: Map = map
 ) -> tuple[np.ndarray, np.ndarray]:
     """Corrected boxes and their scores, a batch at a time."""
-    step = BATCH // 2 if mirrored else BATCH
+    step = MIRRORED_BATCH if mirrored else BATCH
     batches = (boxes[start : start + step] for start in range(0, len(boxes), step))
     parts = [(np.empty((0, 4)), np.empty(0)), *spread(lambda batch: judge(pyramid, batch, mirrored), batches)]
     return np.concatenate([boxes for boxes, _ in parts]), np.concatenate([scores for _, scores in parts])
