@@ -170,7 +170,8 @@ class Detector:
         boxes, odds, scores = boxes[visible], odds[visible], scores[visible]
         leader = leaders(boxes, odds, self._ious[index], max(INSIDE, self._ious[index]))
         boxes, confidence = merged(boxes, odds, leader), model.confidence(scores[kept(leader)])
-        heights, smallest = sizes(boxes)[:, 1], self._min_sizes[index] if self._min_sizes else 0
+        heights = sizes(boxes)[:, 1]
+        smallest = self._min_sizes[index] if self._min_sizes else model.shortest * self.min_sizes(*extent)[index]
         wanted = (confidence >= self.thresholds[index]) & (heights >= smallest) & (heights <= self._max_size)
         return boxes[wanted], confidence[wanted]
 

@@ -36,6 +36,7 @@ class Model:
     offset: float = 0.0
     threshold: float = 0.5  # the default
     iou: float = 0.35  # the default for suppression
+    shortest: float = 0.0  # by default, boxes lower than this share of the minimum size are dropped
     recipe: dict[str, Any] = field(default_factory=dict)  # the settings and data that made it
     figures: dict[str, Any] = field(default_factory=dict)  # measured on the held-back split
 
@@ -45,7 +46,9 @@ class Model:
         require(self.first.shape == self.window.shape, "a cone that does not fit its window")
         require(self.second is None or isinstance(self.second, SecondLook), "a second look of the wrong kind")
         require(0 < self.slope < math.inf and math.isfinite(self.offset), "an impossible calibration")
-        require(0 <= self.threshold <= 1 and 0 <= self.iou <= 1, "a threshold outside 0 to 1")
+        require(
+            all(0 <= share <= 1 for share in (self.threshold, self.iou, self.shortest)), "a threshold outside 0 to 1"
+        )
         require(isinstance(self.recipe, dict) and isinstance(self.figures, dict), "no recipe")
 
     @property

@@ -9,17 +9,27 @@ from models.building import SPLIT_SEED, backgrounds, build
 
 PLAN = Plan(
     "person",
-    object_height=62,
-    object_width=23,
+    object_height=64,
+    object_width=23.7,
     looks=(
-        LookPlan(0.7, ((32, 4, 2, 1), (32, 3, 1, 1), (64, 3, 1, 1)), steps=3000, context=1.25),
-        LookPlan(1.25, ((32, 3, 1, 2), (64, 3, 1, 1), (64, 3, 1, 2), (128, 2, 1, 1)), steps=2000),
+        LookPlan(0.68, ((32, 4, 2, 1), (32, 3, 1, 1), (64, 3, 1, 1)), steps=7000, context=1.6, rate=0.02),
+        LookPlan(
+            1.12,
+            ((32, 3, 1, 2), (64, 3, 1, 1), (64, 3, 1, 2), (128, 2, 1, 1)),
+            11000,
+            context=1.9,
+            rate=0.02,
+            scenes=1.5,
+        ),
     ),
-    margin=5,
+    margin=4,
     tilt=2.5,
-    first_steps=3000,
-    survivors=200,
-    iou=0.45,
+    gate_share=0.06,
+    survivors=160,
+    hopeless=-1.0,
+    ease=0.5,  # many of COCO's tall boxes are seated or half-hidden people
+    iou=0.38,
+    shortest=0.95,  # the data labels no smaller people, so nothing checks such a box
     false_scenes=1 / 50,
 )
 # Whole sequences, since neighbouring frames are nearly the same photo. PETS is the only CCTV view.

@@ -108,7 +108,7 @@ def test_labels_follow_a_scene_through_its_changes(tmp_path):
         if scene.boxes.min() > 0 and (scene.boxes[0, 2:] < grey.shape[::-1]).all():
             x, y, width, height = cv2.boundingRect((grey > (grey.min() + grey.max()) / 2).astype(np.uint8))
             assert iou(scene.boxes, np.array([[x, y, x + width, y + height]])) > 0.9
-            assert scene.clear(scene.boxes + [[0], [5], [200]]).tolist() == [False, False, True]
+            assert scene.clear(scene.boxes + np.c_[[0, 5, 200]]).tolist() == [False, False, True]
             checked += 1
     assert checked >= 5
 

@@ -29,11 +29,12 @@ class Corpus:
 
 
 def split(photos: Sequence[Photo], seed: int, share: float = HELD_BACK_SHARE) -> Corpus:
-    """Hold back a share of the photos with boxes and of those without: at least one of each, where there are two."""
+    """Hold back a share of each kind of photo, with boxes or without, fully labelled or not: one or more of any two."""
     rng = np.random.default_rng(seed)
+    kinds = [(bool(len(photo.boxes)), fully_labelled(photo)) for photo in photos]
     held: set[int] = set()
-    for labelled in (True, False):
-        kind = [index for index, photo in enumerate(photos) if bool(len(photo.boxes)) == labelled]
+    for wanted in sorted(set(kinds), reverse=True):
+        kind = [index for index, own in enumerate(kinds) if own == wanted]
         count = min(max(round(share * len(kind)), 1), len(kind) - 1, MAX_HELD_BACK)
         held.update(rng.permutation(kind)[: max(count, 0)].tolist())
     return Corpus(

@@ -45,8 +45,10 @@ class Plan:
     first_steps: int = 3000
     gate_share: float = 0.1  # of background windows that pass the gate
     survivors: float = 300.0  # per megapixel of background
-    hopeless: float = -3.0  # a survivor that scores less in the first pass of the second look is dropped
+    hopeless: float = -2.0  # a survivor that scores less in the first pass of the second look is dropped
+    ease: float = 0.1  # the lower, the more hard positives are favoured; noisy labels want it high
     iou: float = 0.35
+    shortest: float = 0.0  # see `Model`
     false_scenes: float = 1 / 40  # the default threshold allows a false box on this share of empty scenes
 
     @property

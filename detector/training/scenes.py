@@ -32,10 +32,10 @@ class Scene:
     def megapixels(self) -> float:
         return self.pyramid.octaves[0].size / 3e6
 
-    def clear(self, boxes: np.ndarray) -> np.ndarray:
+    def clear(self, boxes: np.ndarray, near: float = NEAR_IOU) -> np.ndarray:
         """(n,) whether each box is surely not an object."""
         doubtful = (intersection(boxes, self.ignored) > 0.4 * areas(boxes)[:, None]) | (iou(boxes, self.ignored) > 0.2)
-        return ~doubtful.any(axis=1) & (iou(boxes, self.boxes) < NEAR_IOU).all(axis=1)
+        return ~doubtful.any(axis=1) & (iou(boxes, self.boxes) < near).all(axis=1)
 
 
 class Scenes:

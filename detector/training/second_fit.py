@@ -14,7 +14,7 @@ from detector.training.network import Batch, Network
 from detector.training.optimisers import AdamW, Muon, schedule
 from detector.training.patches import Positives, cut_patches, patch_shape
 from detector.training.plan import Plan
-from detector.training.scenes import Scene, Scenes
+from detector.training.scenes import NEAR_IOU, Scene, Scenes
 from detector.training.workshop import Workshop
 from detector.vision.first_look import FirstLook
 from detector.vision.histograms import fine_histograms
@@ -27,11 +27,12 @@ POSITIVES, PARTS, NEGATIVES = 27, 2, 35  # in a shard; a part is a small piece o
 NEGATIVE_BYTES = 700 << 20
 MAX_ROUND = 500  # steps between two rounds of mining
 PER_SCENE = 10  # negatives
+CORRECTED_IOU = 0.38  # a box that overlaps its object less, though it was corrected, is a negative
 GENEROUS = 1.5  # mining lets through boxes that score this much less than detection asks
 SHIFT, RESCALE = 0.1, 0.14  # how far off its object a survivor is: the spreads of its centre and of its log size
 NEAR = 0.45  # a corrected box is this share as far off
 FAR_SHARE = (0.7, 0.25)  # of the positives that are as far off as a survivor, for the first judge and the second
-NEGATIVE_EASE, POSITIVE_EASE = 0.001, 0.01  # added to a patch's error, so that an easy one is still drawn now and then
+NEGATIVE_EASE = 0.001  # added to a patch's error, so that an easy one is still drawn now and then
 
 
 class Pool:
@@ -74,8 +75,9 @@ def _mine(
     """Patches of the false boxes that reach a judge in one scene, and the confidence that it has in each."""
     boxes, _ = survivors(hits_in(plan, first, scene))
     if earlier:
-        boxes, _ = hopeful(*judged(earlier, scene.pyramid, boxes), plan.hopeless - GENEROUS)
-    boxes = boxes[scene.clear(boxes)]
+        boxes, scores = judged(earlier, scene.pyramid, boxes)
+        boxes = boxes[hopeful(boxes, scores, plan.hopeless - GENEROUS)]
+    boxes = boxes[scene.clear(boxes, CORRECTED_IOU if earlier else NEAR_IOU)]
     confidence = np.full(len(boxes), 0.1)
     if judge:
         corrected, scores = judged(judge, scene.pyramid, boxes)
@@ -101,6 +103,8 @@ def _batch(
     log_scale = rng.normal(0, 1, len(patches)).clip(-2.3, 2.3) * spread * RESCALE
     parts = slice(POSITIVES, POSITIVES + PARTS)
     shift[parts], log_scale[parts] = rng.uniform(-0.35, 0.35, (PARTS, 2)) * size, rng.uniform(-1.0, -0.62, PARTS)
+    if rng.random() < 0.7:  # one is too large instead
+        shift[POSITIVES], log_scale[POSITIVES] = shift[POSITIVES] / 2, rng.uniform(0.55, 0.8)
     views = random_views(plan, shift, log_scale, rng)
     crops = rendered(plan, patches, views, crop_shape(plan.fine_window(look)), look.scale, rng)
     cover(crops, [negatives.patches, positives.patches], rng)
@@ -127,7 +131,7 @@ def fit_judge(
     first = replace(first, floor=first.floor - GENEROUS / 3)
     interval = min(MAX_ROUND, look.steps // 6 + 1)
 
-    examples = Pool(positives.patches, POSITIVE_EASE)
+    examples = Pool(positives.patches, plan.ease)
 
     def draw(shards: int, rng: np.random.Generator) -> np.ndarray:
         return np.hstack([examples.draw((shards, POSITIVES + PARTS), rng), negatives.draw((shards, NEGATIVES), rng)])

@@ -30,7 +30,7 @@ def train(corpus: Corpus, plan: Plan, workers: int | None = None, progress: Prog
         first = fit_first_look(plan, positives, scenes, shop)
         second = fit_second_look(plan, first, positives, scenes, shop)
         recipe = {"cone": "polyhedral", "photos": len(corpus.training), "boxes": len(positives.patches), **asdict(plan)}
-        model = Model(plan.name, plan.window, first, second, iou=plan.iou, recipe=recipe)
+        model = Model(plan.name, plan.window, first, second, iou=plan.iou, shortest=plan.shortest, recipe=recipe)
         return calibrated(model, plan, corpus.held_back, shop)
 
 

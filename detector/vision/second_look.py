@@ -23,11 +23,12 @@ class SecondLook:
     judges: tuple[Judge, ...]  # one for each pass, or one for both
     hopeless: float  # a survivor that scores less in the first pass is dropped
     mirror: bool  # the second pass also judges the mirror image
-    share: float = 0.3  # of the first pass in the final score
+    first_weight: float = 0.2  # in the final score: the first look's, and the first pass's share beside the second's
+    share: float = 0.3
 
     def __post_init__(self) -> None:
         require(len(self.judges) in (1, 2) and all(isinstance(judge, Judge) for judge in self.judges), "no patterns")
-        require(math.isfinite(self.hopeless) and 0 <= self.share <= 1, "an impossible weight")
+        require(math.isfinite(self.hopeless + self.first_weight) and 0 <= self.share <= 1, "an impossible weight")
 
     @property
     def summary(self) -> str:
@@ -35,10 +36,11 @@ class SecondLook:
 
     def refine(self, pyramid: Pyramid, hits: Sequence[Hits], spread: Map = map) -> tuple[np.ndarray, np.ndarray]:
         """Boxes and their scores."""
-        boxes, scores = judged(self.judges[0], pyramid, survivors(hits)[0], False, spread)
-        boxes, scores = hopeful(boxes, scores, self.hopeless)
-        boxes, again = judged(self.judges[-1], pyramid, boxes, self.mirror, spread)
-        return boxes, again + self.share * (scores - again)
+        boxes, first = survivors(hits)
+        boxes, scores = judged(self.judges[0], pyramid, boxes, False, spread)
+        keep = hopeful(boxes, scores, self.hopeless)
+        boxes, again = judged(self.judges[-1], pyramid, boxes[keep], self.mirror, spread)
+        return boxes, again + self.share * (scores[keep] - again) + self.first_weight * first[keep]
 
 
 def survivors(hits: Sequence[Hits]) -> tuple[np.ndarray, np.ndarray]:
@@ -48,11 +50,10 @@ def survivors(hits: Sequence[Hits]) -> tuple[np.ndarray, np.ndarray]:
     return boxes[keep], scores[keep]
 
 
-def hopeful(boxes: np.ndarray, scores: np.ndarray, hopeless: float) -> tuple[np.ndarray, np.ndarray]:
-    """The boxes that are worth a second pass, and their scores."""
-    boxes, scores = boxes[scores > hopeless], scores[scores > hopeless]
-    keep = kept(leaders(boxes, scores, HOPEFUL_IOU))
-    return boxes[keep], scores[keep]
+def hopeful(boxes: np.ndarray, scores: np.ndarray, hopeless: float) -> np.ndarray:
+    """The indices of the boxes that are worth a second pass."""
+    above = np.flatnonzero(scores > hopeless)
+    return above[kept(leaders(boxes[above], scores[above], HOPEFUL_IOU))]
 
 
 def judged(
