@@ -81,9 +81,9 @@ def train_one_class(
     look = replace(look, limit=min(middle + math.log(1 / LOWEST - 1) / slope, look.limit))
     recipe = {"cone": cone, "photos": len(corpus.training), "boxes": len(examples[0]), "views": VIEWS}
     recipe |= {"seed": plan.seed, "mirror": plan.mirror, "margin": plan.margin}
-    model = Model(plan.name, plan.window, look, None, slope, slope * middle, THRESHOLD, plan.iou, recipe)
+    model = Model(plan.name, plan.window, look, slope=slope, offset=slope * middle, threshold=THRESHOLD, iou=plan.iou)
     recall = float(np.mean(model.confidence(-angles) >= THRESHOLD))
-    return replace(model, figures={"boxes": len(examples[1]), "recall": round(recall, 3)})
+    return replace(model, recipe=recipe, figures={"boxes": len(examples[1]), "recall": round(recall, 3)})
 
 
 def _fitted(plan: Plan, cone: str, examples: Sequence[Example], rng: np.random.Generator) -> AngleLook:
