@@ -63,7 +63,7 @@ def train_on(
     if not backgrounds:
         raise DataError(
             "crops show no background to learn from; add --negatives FOLDER with photos that lack the object,"
-            " or learn from the crops alone with --cone circular"
+            " or learn from the crops alone with --cone covering"
         )
     with TemporaryDirectory(prefix="detect-") as folder:
         model = train(collaged(corpus, scenes, plan, Path(folder)), plan, workers, progress)
