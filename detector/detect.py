@@ -25,7 +25,7 @@ SCANNED_PIXELS = 3_200_000  # by default a larger photo is halved until it fits:
 MAX_ENLARGEMENT = 8
 MAX_ENLARGED_PIXELS = 400_000_000
 THREADED_PIXELS = 500_000  # below this, starting threads costs more than they save
-INSIDE = 0.75  # a box suppresses a smaller one that has this share of its area within it
+INSIDE = 0.85  # a box suppresses a smaller one that has this share of its area within it
 
 PerModel = float | Sequence[float] | None
 

@@ -54,7 +54,7 @@ def test_second_look_gradients_match_finite_differences():
 def test_first_look_gradients_match_finite_differences_and_the_centre_folds_away():
     rng = np.random.default_rng(0)
     vectors = rng.integers(0, 60, (80, 48), dtype=np.uint8)
-    cone = first_fit.Cone(rng.uniform(0.5, 1.5, 48), 40, rng)
+    cone = first_fit.Cone(rng.uniform(0.5, 1.5, 48), 40, 0.04, rng)
     cone.bias += rng.normal(0, 0.1, 41)
     assert_slopes(
         lambda: cone.gradients(vectors, 30)[0], (cone.weights, cone.bias), cone.gradients(vectors, 30)[1:], rng

@@ -23,7 +23,6 @@ from detector.vision.second_look import survivors
 BATCH = 512
 POSITIVE_SHARE = 0.25
 ROUNDS = (0.15, 0.2, 0.25, 0.4)  # each one's share of the steps
-TRIMMED = 0.04  # of the positives, the worst: a convex cone that must hold them takes in background
 RATE, DECAY = 0.0015, 0.5
 VIEWS_PER_STEP = 16  # positives drawn, and as many negatives mined in each round
 MAX_BYTES = 150 << 20  # of either
@@ -96,7 +95,8 @@ def _mined(plan: Plan, look: Look | None, scenes: Scenes, count: int, shop: Work
 class Cone:
     """A polyhedral cone in floats. It sees x / mean(x) − centre, which folds back into weights on x alone."""
 
-    def __init__(self, centre: np.ndarray, facets: int, rng: np.random.Generator) -> None:
+    def __init__(self, centre: np.ndarray, facets: int, trimmed: float, rng: np.random.Generator) -> None:
+        self.trimmed = trimmed
         self.centre = centre.astype(np.float32)
         self.weights = rng.normal(0, 0.1 / len(centre) ** 0.5, (len(centre), 1 + facets)).astype(np.float32)
         self.bias = np.zeros(1 + facets, np.float32)
@@ -114,7 +114,7 @@ class Cone:
         for end in sorted({min(1 + EARLY_FACETS, answers.shape[1]), answers.shape[1]}):
             scores = polyhedral.score(answers[:, 0], answers[:, 1:end])
             counted = np.ones(len(scores), np.float32)
-            counted[np.argsort(scores[:positives])[: int(TRIMMED * positives)]] = 0
+            counted[np.argsort(scores[:positives])[: int(self.trimmed * positives)]] = 0
             loss += float(counted @ np.logaddexp(0, np.where(label, -scores, scores)))
             by_score = (expit(scores) - label) * counted
             slope[:, 0] += by_score
@@ -174,7 +174,9 @@ def fit_first_look(plan: Plan, positives: Positives, scenes: Scenes, shop: Works
             raise DataError("the photos show no background outside their boxes; add --negatives FOLDER")
         sample = _unit_mean(negatives[:: len(negatives) // 20000 + 1])
         centre = (sample.mean(axis=0) + _unit_mean(vectors[:5000]).mean(axis=0)) / 2
-        half_space, cone = (Cone(centre, facets, shop.rng("first weights")) for facets in (0, plan.facets))
+        half_space, cone = (
+            Cone(centre, facets, plan.trimmed, shop.rng("first weights")) for facets in (0, plan.facets)
+        )
         half_space.fit(vectors, negatives, plan.first_steps // 4 + 1, shop, 0)
         axis = half_space.folded()
         gate = Filters.rounded((axis - np.quantile(sample @ axis, 1 - plan.gate_share) / len(axis)).reshape(shape))

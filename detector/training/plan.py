@@ -43,9 +43,11 @@ class Plan:
     tilt: float = 5.0  # degrees: the spread of the rotation given to samples
     facets: int = 62  # of the first look; with the axis and the window's sum they fill two blocks of weights
     first_steps: int = 3000
+    trimmed: float = 0.04  # of the positives, the worst: a convex cone that must hold them takes in background
     gate_share: float = 0.1  # of background windows that pass the gate
     survivors: float = 300.0  # per megapixel of background
     hopeless: float = -2.0  # a survivor that scores less in the first pass of the second look is dropped
+    share: float = 0.3  # of the first pass in the final score
     ease: float = 0.1  # the lower, the more hard positives are favoured; noisy labels want it high
     iou: float = 0.35
     shortest: float = 0.0  # see `Model`

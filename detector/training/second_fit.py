@@ -172,4 +172,4 @@ def fit_second_look(plan: Plan, first: FirstLook, positives: Positives, scenes: 
     judges: list[Judge] = []
     for _ in plan.looks:
         judges.append(fit_judge(plan, first, judges[0] if judges else None, positives, scenes, shop))
-    return SecondLook(tuple(judges), plan.hopeless, plan.mirror)
+    return SecondLook(tuple(judges), plan.hopeless, plan.mirror, share=plan.share)
