@@ -25,7 +25,7 @@ if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 _STRIP_PIXELS = 1 << 18  # converted at a time: it fits the cache, and a huge photo is never copied whole
-_ORIENTATION_TAG = 0x0112
+_SUBFILE_TAG, _BITS_TAG, _ORIENTATION_TAG = 0x00FE, 0x0102, 0x0112
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -130,6 +130,8 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
         with _identified(file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ImageError(_TOO_LARGE)
+            if image.format == "TIFF" and image.getexif().get(_SUBFILE_TAG) == 1:  # a reduced copy of another picture
+                raise ImageError("only a preview can be read, as in a camera raw file; export it as JPEG or TIFF")
             yield image
 
 
@@ -169,15 +171,16 @@ def _upright(image: Image.Image) -> Image.Image:
 
 
 def _bgr(image: Image.Image) -> np.ndarray:
-    if image.mode == "F":
-        raise ImageError("floating-point pixels have no fixed range; convert them to 8 or 16 bits")
+    bits = image.tag_v2[_BITS_TAG][0] if image.format == "TIFF" and image.mode.startswith("I") else 16  # type: ignore[attr-defined]
+    if image.mode == "F" or bits > 16:
+        raise ImageError("floating-point and 32-bit pixels have no fixed range; convert them to 8 or 16 bits")
     pixels = np.empty((image.height, image.width, 3), np.uint8)
     rows = max(_STRIP_PIXELS // max(image.width, 1), 1)
     for top in range(0, image.height, rows):
         target = pixels[top : top + rows]
         strip = image if rows >= image.height else image.crop((0, top, image.width, top + len(target)))
-        if strip.mode.startswith("I"):  # 16-bit grey, which Pillow's `convert` would clip
-            target[:] = (np.asarray(strip).clip(0, 65535) >> 8)[..., None]
+        if strip.mode.startswith("I"):  # 12- or 16-bit grey, which Pillow's `convert` would clip
+            target[:] = (np.asarray(strip).clip(0, 65535) >> (bits - 8))[..., None]
             continue
         if strip.mode != "RGB":
             strip = strip.convert("RGBA" if strip.has_transparency_data else "RGB")

@@ -92,6 +92,28 @@ def test_a_jpeg_shrinks_while_decoding(tmp_path, orientation, factor, taken):
     assert photo.pixels.shape == (-(-333 // taken), -(-501 // taken), 3)
 
 
+def test_a_12_bit_tiff_is_scaled_by_its_own_depth(tmp_path):
+    pairs = GREY.astype(np.uint32).reshape(-1, 2) << 4
+    packed = (pairs[:, 0] << 12 | pairs[:, 1]).astype(">u4").view(np.uint8).reshape(-1, 4)[:, 1:].tobytes()
+    tags = {256: GREY.shape[1], 257: GREY.shape[0], 258: 12, 262: 1, 273: 8, 279: len(packed)}
+    table = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    header = b"II*\0" + struct.pack("<I", 8 + len(packed))
+    (tmp_path / "a.tif").write_bytes(header + packed + struct.pack("<H", len(tags)) + table + bytes(4))
+    assert np.array_equal(read_image(tmp_path / "a.tif")[..., 0], GREY)
+
+
+@pytest.mark.parametrize("kind", [np.int32, np.float32])
+def test_pixels_with_no_fixed_range_are_refused(tmp_path, kind):
+    with pytest.raises(ImageError, match="no fixed range"):
+        read_image(save(tmp_path / "a.tif", Image.fromarray(GREY.astype(kind))))
+
+
+def test_the_preview_in_a_raw_file_is_not_taken_for_the_photo(tmp_path):
+    with pytest.raises(ImageError, match="camera raw"):
+        read_image(save(tmp_path / "a.dng", format="TIFF", tiffinfo={254: 1}))
+    assert np.array_equal(read_image(save(tmp_path / "page.tif", tiffinfo={254: 2})), BGR)
+
+
 def test_broken_exif_does_not_lose_the_photo(tmp_path):
     assert difference(read_image(save(tmp_path / "a.jpg", exif=b"Exif\0\0rubbish, not a table", quality=95)), BGR) < 3
 
