@@ -174,6 +174,7 @@ def test_settings_reach_the_detector(detect):
         "--threshold 2", "--threshold nan", "--iou -1", "--min-size 90 --max-size 40", "--workers 0", "--nonsense",
         "--results r.xlsx", "--output b.heic", "--output b.mp4", "b.jpg --output c.jpg", "--output a.jpg", "webcam",
         "--blur --no-draw", "--blur --crops c", "--no-draw --output o", "--no-draw --resume", "--output b.jpg",
+        "--output r.csv",
     ],
 )  # fmt: skip
 def test_wrong_usage_exits_2_and_writes_nothing(detect, options):
@@ -209,6 +210,24 @@ def test_patterns_and_a_list_on_standard_input(detect, monkeypatch):
     assert tree("o") == ["a.jpg", "c.png", "sub/a.jpg"]
 
 
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        ("**/*.jpg", ["a.jpg", "sub/b.jpg", "sub/deep/c.jpg"]),
+        ("**", ["a.jpg", "sub/b.jpg", "sub/deep/c.jpg"]),
+        ("**/sub/**/c.*", ["sub/deep/c.jpg"]),
+        ("sub/*/", ["sub/deep/c.jpg"]),
+    ],
+)
+def test_a_pattern_works_in_a_folder_with_brackets_and_a_link_loop(detect, tmp_path, pattern, names):
+    top = tmp_path / "trip [2020]"
+    for name in ("a.jpg", "sub/b.jpg", "sub/deep/c.jpg", ".thumbs/d.jpg"):
+        save(top / name)
+    (top / "loop").symlink_to("."), (top / "up").symlink_to("..")
+    run = detect(f"{top}/{pattern}", "--json", "--no-draw")
+    assert [record["source"] for record in run.records] == [str(top / name) for name in names]
+
+
 def test_blur_hides_the_face_and_draws_nothing(detect):
     original = read_image(save("a.png"))
     (record,) = detect("a.png", "--blur", "--json").records
@@ -240,6 +259,18 @@ def test_blur_warns_of_unblurred_pictures_in_its_folder(detect):
     assert "1 file from earlier runs, NOT blurred, such as b.jpg" in detect("in", "--blur").err
     save("in/b.jpg")
     assert detect("in", "--blur").err == ""
+
+
+def test_blur_warns_when_its_exact_output_stays_unblurred(detect):
+    detect(save("a.jpg"), "--output", "share.jpg")
+    assert detect("a.jpg", "--blur", "--output", "other.jpg").err == ""
+    Path("a.jpg").write_bytes(b"no longer a photo")
+    assert "NOT blurred, such as share.jpg" in detect("a.jpg", "--blur", "--output", "share.jpg").err
+
+
+def test_blur_says_when_it_hid_nothing(detect):
+    assert "They are blurred" in detect(save("a.png"), "--blur").out
+    assert "NOTHING is blurred" in detect(save("flat.png", Image.new("RGB", (64, 48))), "--blur").out
 
 
 def modules_after(*arguments):

@@ -175,6 +175,13 @@ def test_a_closed_pipe_stops_it_quietly(folder):
     assert not leftovers()
 
 
+def test_a_full_disk_under_standard_output_gets_one_line(detect):
+    Detector().detect(save("a.jpg"))  # compiles, if need be
+    with Path("/dev/full").open("w") as full:
+        run = subprocess.run([*COMMAND, "a.jpg", "--json", "--results", "r.csv"], stdout=full, stderr=subprocess.PIPE)
+    assert (run.returncode, run.stderr) == (1, b"detect: standard output: cannot write it: no space left on device\n")
+
+
 def test_an_interrupted_video_leaves_a_playable_part_until_it_is_finished(detect):
     write_clip("a.mp4", [np.asarray(portrait())] * 90, options={"preset": "ultrafast"})
     with midway("a.mp4", "--json") as process:

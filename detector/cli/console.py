@@ -1,10 +1,13 @@
 """Printing. A user's text stays text: it never acts as markup or as an escape code."""
 
+import os
 import sys
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from detector.errors import OutputError
 
 # Line breaks, escape codes, undecodable bytes, and the marks that reverse the direction of text.
 _UNSAFE_CATEGORIES = ("Cc", "Cs", "Zl", "Zp")
@@ -23,8 +26,14 @@ def out(line: object = "") -> None:
     """One line of results, on standard output."""
     if _bars and sys.stdout.isatty():
         say(line)
-    else:
+        return
+    try:
         print(printable(line), flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush complains
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise OutputError(f"standard output: cannot write it: {str(error.strerror).lower()}") from error
 
 
 def say(line: object = "") -> None:

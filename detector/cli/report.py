@@ -95,7 +95,9 @@ class Report:
             )
             yield f"Minimum size, set by the photo's size: {', '.join(spans)}. Lower --min-size to find smaller ones."
         if outputs.blur and not counts["failed"]:
-            yield "They are blurred. No detector finds every one: look through the pictures before you share them."
+            # Video also hides detections that never become tracks, and are not counted.
+            done = "They are blurred" if self._found or counts["video"] else "NOTHING is blurred"
+            yield f"{done}. No detector finds every one: look through the pictures before you share them."
         if counts["photo"] or counts["video"]:
             for kind, place in reversed(outputs.folders().items()):
                 if kind == "pictures" and self._batch.plan.total == 1:
@@ -108,12 +110,13 @@ class Report:
     def _warn_of_unblurred(self) -> None:
         """Whoever blurs is about to share the folder, and must know what else is in it."""
         folder = self._batch.folders.get("pictures")
-        if not (folder and self._batch.outputs.blur) or self._batch.outputs.picture_name:
+        if not (folder and self._batch.outputs.blur):
             return
-        names = folder.ledger.exposed()
+        exact = self._batch.outputs.picture_name  # then only that file is about to be shared
+        names = (name for name in folder.ledger.exposed() if exact in (None, name))
         if first := next(names, None):
             others = counted(1 + sum(1 for _ in names), "file")
-            say(f"Warning: {folder.root} also holds {others} from earlier runs, NOT blurred, such as {first}.")
+            say(f"Warning: {folder.root} still holds {others} from earlier runs, NOT blurred, such as {first}.")
 
 
 def _span(sizes: list[float]) -> str:

@@ -98,7 +98,7 @@ def run(
                   json_lines=as_json, window=not no_draw)  # fmt: skip
         return
 
-    folder, name = (None, None) if no_draw else _destination(output or PICTURES, sources)
+    folder, name = (None, None) if no_draw else _destination(output or PICTURES)
     outputs = Outputs(folder, name, labels, crops, results, blur, not no_track)
     with closing(Plan(sources, outputs, _listed_paths())) as plan:
         if not Report(Batch(plan, detector, outputs, workers or usable_cores(), cluster, resume), as_json).run():
@@ -125,15 +125,17 @@ def _detector(models: list[str], blur: bool, settings: dict[str, Any]) -> "Detec
     return detector.replace(min_size=[asked if asked < model.size else 0 for model in detector.models])
 
 
-def _destination(output: str, sources: list[str]) -> tuple[Path, str | None]:
+def _destination(output: str) -> tuple[Path, str | None]:
     """The folder for pictures, and the exact name if `output` is a file's."""
     from detector.image import PHOTO_SUFFIXES
+    from detector.media.results import RESULTS_SUFFIXES
     from detector.media.video import VIDEO_SUFFIXES
 
     path = Path(output)
-    if path.suffix.lower() not in PHOTO_SUFFIXES | VIDEO_SUFFIXES or output.endswith(("/", os.sep)) or path.is_dir():
-        return path, None
-    return path.parent, path.name
+    suffix = "" if output.endswith(("/", os.sep)) or path.is_dir() else path.suffix.lower()
+    if suffix in RESULTS_SUFFIXES:
+        raise UsageError(f"--output is for pictures; to save the detections, give --results {output}")
+    return (path.parent, path.name) if suffix in PHOTO_SUFFIXES | VIDEO_SUFFIXES else (path, None)
 
 
 def _listed_paths() -> Iterator[str]:

@@ -37,8 +37,9 @@ class Finder:
         """The matches of a pattern that the shell left alone, or else `source` itself."""
         matched = False
         if is_pattern(source):
-            start = Path(os.path.dirname(_PATTERN.split(source)[0])).resolve()  # noqa: PTH120
-            for match in glob.iglob(source, recursive=True):  # noqa: PTH207
+            start = next(filter(os.path.isdir, Path(source).parents), Path()).resolve()
+            only_folders = ["."] if source.endswith(("/", os.sep)) else []
+            for match in _matches(Path(), *Path(source).parts, *only_folders):
                 path = located(match)
                 is_folder = "**" not in source and os.path.isdir(path)  # noqa: PTH112
                 if is_folder or (_is_candidate(path) and not self._is_ours(path, start)):
@@ -109,6 +110,18 @@ def located(source: str) -> Path:
     """The absolute path, with links resolved in its folders but not in its own name."""
     path = Path(source)
     return Path(os.path.realpath(path) if path.name in ("", "..") else Path(os.path.realpath(path.parent), path.name))
+
+
+def _matches(folder: Path, part: str, *rest: str) -> Iterator[str]:
+    """As `glob`, but a folder's own name is never a pattern, and `**` follows no links, whose loops would never end."""
+    if part == "**":
+        for inner, children, _ in os.walk(folder):
+            children[:] = [child for child in children if not child.startswith(".")]
+            yield from _matches(Path(inner), *(rest or ["*"]))
+        return
+    is_name = rest and os.path.isdir(folder / part)  # noqa: PTH112
+    for name in [part] if is_name else glob.iglob(part, root_dir=folder):  # noqa: PTH207
+        yield from _matches(folder / name, *rest) if rest else [str(folder / name)]
 
 
 def _is_candidate(path: Path) -> bool:

@@ -131,3 +131,4 @@ def _annotation(detection: Record, categories: dict[str, int]) -> Record:
 
 
 _FORMATS = {".jsonl": _json_lines, ".ndjson": _json_lines, ".csv": _csv, ".json": _coco}
+RESULTS_SUFFIXES = frozenset(_FORMATS)
