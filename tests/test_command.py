@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ from PIL import Image, ImageCms
 
 from detector import Detector
 from detector.cli.console import printable
+from detector.errors import VideoError
 from detector.image import read_image
 from detector.vision.boxes import iou
 
@@ -271,6 +273,22 @@ def test_blur_warns_when_its_exact_output_stays_unblurred(detect):
 def test_blur_says_when_it_hid_nothing(detect):
     assert "They are blurred" in detect(save("a.png"), "--blur").out
     assert "NOTHING is blurred" in detect(save("flat.png", Image.new("RGB", (64, 48))), "--blur").out
+
+
+@pytest.mark.parametrize(("ending", "status"), [(KeyboardInterrupt, 130), (VideoError, 1)])
+def test_a_live_run_keeps_its_results_and_one_with_no_frames_replaces_none(detect, monkeypatch, ending, status):
+    frames = [SimpleNamespace(width=256, height=224, detections=Detector().detect(portrait()), frame=0, time=0.0)]
+
+    def run_live(*_, on_result, **__):
+        while frames:
+            on_result(frames.pop())
+        raise ending
+
+    monkeypatch.setattr("detector.cli.live.run_live", run_live)
+    for _ in range(2):
+        assert detect("webcam", "--results", "r.jsonl").status == status
+        (record,) = lines_of("r.jsonl")
+        assert has_the_face(record)
 
 
 def modules_after(*arguments):

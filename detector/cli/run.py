@@ -13,7 +13,7 @@ from typer import Argument, Option
 from detector.cli.console import out, say
 from detector.cli.startup import starting
 from detector.cores import usable_cores
-from detector.errors import UsageError
+from detector.errors import DetectError, UsageError
 from detector.media.address import is_live, public_name
 
 if TYPE_CHECKING:
@@ -156,13 +156,17 @@ def _run_live(source: str, detector: "Detector", results: Path | None, **options
 
     with ExitStack() as stack:
         write = stack.enter_context(open_results(results, detector.names)) if results else None
+        begun = False
 
         def save(frame: FrameResult) -> None:
+            nonlocal begun
+            begun = True
             if write:
                 write(record(public_name(source), frame.width, frame.height, frame.detections, frame.frame, frame.time))
 
         try:
             run_live(source, detector, on_result=save, **options)
-        except (KeyboardInterrupt, BrokenPipeError):  # how a live run usually ends, and it cannot be run again
-            stack.close()
+        except (KeyboardInterrupt, BrokenPipeError, DetectError):
+            if begun:  # a live run cannot be repeated, so its results are kept however it ends
+                stack.close()
             raise
