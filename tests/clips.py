@@ -46,7 +46,7 @@ def scene(index, width=160, height=96):
 
 def write_clip(
     path, pictures, *, rate=25, stamps=None, tick=None, codec="libx264", pixels="yuv420p", options=None,
-    container=None, sound=None, beep=0.5, start=0, prepare=None,
+    container=None, sound=None, beep=0.5, start=0, prepare=None, sound_rate=SOUND_RATE, layout="mono",
 ):  # fmt: skip
     """`stamps` are in `tick`s. `sound` names a codec, for silence with a beep `beep` seconds after the first frame."""
     pictures, tick = list(pictures), tick or 1 / Fraction(rate)
@@ -59,8 +59,8 @@ def write_clip(
         if prepare:
             prepare(video)
         if sound:
-            sound_rate = 48000 if sound == "libopus" else SOUND_RATE
-            audio = output.add_stream(sound, sound_rate, layout="mono")
+            sound_rate = 48000 if sound == "libopus" else sound_rate
+            audio = output.add_stream(sound, sound_rate, layout=layout)
             seconds = np.arange(round(len(pictures) / rate * sound_rate)) / sound_rate
             wave = np.sin(2 * np.pi * 1000 * seconds) * (seconds >= beep) * (seconds < beep + 0.1) * 0.8
             samples = av.AudioFrame.from_ndarray(wave[None].astype(np.float32), "fltp", "mono")

@@ -185,6 +185,25 @@ def test_sound_is_kept_and_in_step(tmp_path, name, codec, sound, start):
         assert container.duration / av.time_base == pytest.approx(2, abs=0.1)
 
 
+def test_mp3_at_a_rate_that_mp4_cannot_hold_is_converted(tmp_path):
+    _, output = annotate(write_clip(tmp_path / "a.mkv", scenes(25), sound="libmp3lame", sound_rate=11025))
+    assert beep_time(output) == pytest.approx(0.5, abs=0.005)
+
+
+@pytest.mark.parametrize("change", [{"sound_rate": 48000}, {"layout": "stereo"}])
+def test_sound_goes_on_when_a_broadcast_changes_its_format(tmp_path, change):
+    first = write_clip(tmp_path / "1.ts", scenes(25), sound="ac3", beep=9, start=1)
+    second = write_clip(tmp_path / "2.ts", scenes(25), sound="ac3", start=2, **change)
+    (source := tmp_path / "a.ts").write_bytes(first.read_bytes() + second.read_bytes())
+    assert beep_time(annotate(source)[1]) == pytest.approx(1.5, abs=0.03)
+
+
+def test_an_unsupported_colour_space_gets_one_line(tmp_path):
+    source = write_clip(tmp_path / "a.mp4", scenes(3), prepare=lambda s: setattr(s.codec_context, "colorspace", 8))
+    with pytest.raises(VideoError, match=r"a\.mp4: its colour space"):  # YCgCo
+        annotate(source)
+
+
 def test_aac_is_copied_bit_for_bit(tmp_path):
     source = write_clip(tmp_path / "a.mp4", scenes(25), sound="aac")
     _, output = annotate(source)

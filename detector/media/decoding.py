@@ -106,9 +106,12 @@ class Decoder:
             self._look = Look(1 / aspect if self._turn[0] else aspect, picture.color_primaries, picture.color_trc)
         # Players take untagged HD video for BT.709, where the converter would take it for BT.601.
         untagged_hd = picture.colorspace == UNSPECIFIED and min(picture.width, picture.height) >= 720
-        pixels: np.ndarray = self._reformatter.reformat(
-            picture, format="bgr24", src_colorspace="ITU709" if untagged_hd else None, threads=1
-        ).to_ndarray(copy=picture.format.name == "bgr24" or None)
+        try:
+            pixels: np.ndarray = self._reformatter.reformat(
+                picture, format="bgr24", src_colorspace="ITU709" if untagged_hd else None, threads=1
+            ).to_ndarray(copy=picture.format.name == "bgr24" or None)
+        except av.FFmpegError:
+            raise VideoError(f"{self._name}: its colour space is not supported; convert it to BT.709") from None
         transposed, flip = self._turn
         if transposed:
             pixels = cv2.transpose(pixels)

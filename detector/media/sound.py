@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
+from functools import lru_cache
 from itertools import chain
 
 import av
@@ -10,8 +11,8 @@ from av.stream import Discard
 
 from detector.media.decoding import Timeline, start_of
 
-BROWSER_CODECS = {"aac", "mp3"}  # copied bit for bit; anything else becomes AAC
 AAC_RATE = 48000
+LOWEST_MP3_RATE = 16000  # that MP4 can hold
 
 
 class Soundtrack:
@@ -48,17 +49,26 @@ def _is_playable(stream: av.AudioStream) -> bool:
     return stream.codec_context is not None and stream.codec_context.sample_rate > 0
 
 
+def _fits_mp4(stream: av.AudioStream) -> bool:
+    codec = stream.codec_context.codec.canonical_name
+    return codec == "aac" or (codec == "mp3" and stream.codec_context.sample_rate >= LOWEST_MP3_RATE)
+
+
 class _Track:
+    """AAC and MP3, which browsers play, are copied bit for bit; anything else becomes AAC."""
+
     def __init__(self, stream: av.AudioStream, source: InputContainer, output: OutputContainer) -> None:
         self._timeline = Timeline(stream, start_of(source))
         self._source = stream
         # AVI counts sound in bytes or chunks, not in timestamps that MP4 could take over.
-        self._copied = stream.codec_context.codec.canonical_name in BROWSER_CODECS and source.format.name != "avi"
+        self._copied = _fits_mp4(stream) and source.format.name != "avi"
         if self._copied:
             self._stream = output.add_stream_from_template(stream)
         else:
             layout = {1: "mono", 6: "5.1"}.get(stream.codec_context.channels, "stereo")
             self._stream = output.add_stream("aac", rate=AAC_RATE, layout=layout)
+            # A resampler takes one kind of sound, and a broadcast changes between stereo and 5.1 as it goes.
+            self._converter = lru_cache(1)(lambda *kind: av.AudioResampler("fltp", layout, AAC_RATE))
             # `async` fills gaps in the timestamps with silence, which keeps what follows in step.
             self._resampler = av.AudioResampler("fltp", layout, AAC_RATE, options={"async": "1"})
         if stream.language:
@@ -75,7 +85,8 @@ class _Track:
             for sound in self._source.decode(packet):
                 time = self._timeline.place(sound.pts, Fraction(sound.samples, sound.sample_rate))
                 sound.pts, sound.time_base = round(time * sound.sample_rate), Fraction(1, sound.sample_rate)
-                yield from self._encode(sound)
+                for uniform in self._converter(sound.format.name, sound.layout.name, sound.sample_rate).resample(sound):
+                    yield from self._encode(uniform)
         except (av.FFmpegError, ValueError):
             return  # a damaged packet becomes a moment of silence
 
