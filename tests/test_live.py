@@ -148,6 +148,21 @@ def test_a_wrong_password_is_named_but_not_shown():
     assert "hunter2" not in str(error.value) and error.value.__suppress_context__
 
 
+def test_a_mistyped_url_is_refused_without_its_password():
+    with pytest.raises(UsageError, match=r"^rstp://\*\*\*@127.0.0.1/live: .* one of rtsp"):
+        next(watch("rstp://me:hunter2@127.0.0.1/live", SquareFinder()))
+
+
+@pytest.mark.parametrize(("memory", "number"), [(0.1, 2), (60, 1)])
+def test_only_a_long_outage_ends_the_tracks(monkeypatch, memory, number):
+    monkeypatch.setattr("detector.jobs.live.MEMORY_SECONDS", memory)
+    monkeypatch.setattr(feed, "FIRST_RETRY", 0.2)
+    with Camera(JPEGS[:1], 50, [("drop", 30)]) as camera, live(camera.url, notify=lambda line: None) as results:
+        shown = (result for result in results if len(result.detections))
+        assert next(shown).detections.track_id.tolist() == [1]
+        assert next(result for result in shown if result.frame > 35).detections.track_id.tolist() == [number]
+
+
 def test_a_stream_that_never_starts_is_an_error(monkeypatch):
     monkeypatch.setattr(network, "CONNECT_SECONDS", 0.3)
     with Camera(JPEGS, script=[("refuse", 0), ("stall", 0)]) as camera:
@@ -249,6 +264,12 @@ def test_a_recording_keeps_the_time_of_each_frame(tmp_path, output):
     assert np.abs(pictures[-1].astype(int) - seen[-1].picture()).mean() < 5
 
 
+@pytest.mark.parametrize("name", ["take.avi", "take.jpg"])
+def test_a_recording_is_an_mp4(tmp_path, name):
+    with Camera(JPEGS) as camera, pytest.raises(UsageError, match="recordings are MP4"):
+        run_live(camera.url, SquareFinder(), output=tmp_path / name, window=False, on_result=stop_after(1)[1])
+
+
 def test_a_recording_replaces_no_file(tmp_path):
     (take := tmp_path / "take.mp4").write_text("yesterday's")
     with Camera(JPEGS) as camera, pytest.raises(OutputError, match="exists already"):
@@ -272,13 +293,13 @@ def portrait(samples):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_with_no_display_the_command_says_so_and_streams_results(tmp_path, portrait, stop):
     with Camera([cv2.imencode(".jpg", portrait)[1].tobytes()], login="me:hunter2") as camera:
         url = camera.url.replace("//", "//me:hunter2@")
         with command(tmp_path, HEADLESS, url, "--json", "--output", "take.mp4", "--results", "r.csv") as process:
             records = [json.loads(process.stdout.readline()) for _ in range(10)]
-            process.send_signal(stop)
+            process.send_signal(signal.Signals[stop])
             out, err = process.communicate(timeout=60)
     assert process.returncode == 130 and "no display" in err and "error" not in err and "Traceback" not in err
     assert records[-1]["detections"][0]["name"] == "face" and records[-1]["detections"][0]["track_id"] >= 1

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import signal
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -17,6 +19,7 @@ import numpy as np
 
 from detector.cli import console
 from detector.errors import OutputError, UsageError
+from detector.image import PHOTO_SUFFIXES
 from detector.jobs.frames import FrameResult
 from detector.jobs.live import process_live
 from detector.media.address import camera_number, public_name
@@ -51,6 +54,7 @@ def run_live(
     stem = "stream" if camera_number(source) is None else "webcam"
     recording = output and _recording_path(output, stem)
     tally = _Tally()
+    _stop_on_hangup()
     with ExitStack() as stack:
         stack.callback(tally.summarise, name, console.say if json_lines else console.out)
         writer = stack.enter_context(_recorder(recording, blur)) if recording else None
@@ -81,6 +85,20 @@ def run_live(
                     _snapshot(picture, recording.parent if recording else SNAPSHOTS, stem, blur)
                 if "quit" in requests:
                     break
+
+
+def _stop_on_hangup() -> None:
+    """Closing the terminal or losing an SSH session acts as Ctrl-C, so the recording is kept. `nohup` still works."""
+    terminals = list(filter(os.isatty, (1, 2)))
+
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # both the shell and the system send it
+        for terminal in terminals:  # printing to one that is gone would fail
+            os.dup2(os.open(os.devnull, os.O_WRONLY), terminal)
+        raise KeyboardInterrupt
+
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, stop)
 
 
 class _Tally:
@@ -142,7 +160,7 @@ def _recording_path(output: Path, stem: str) -> Path:
     suffix = "" if output.is_dir() else output.suffix.lower()
     if suffix == ".mp4":
         return output
-    if suffix in VIDEO_SUFFIXES:
+    if suffix in VIDEO_SUFFIXES | PHOTO_SUFFIXES:
         raise UsageError(f"{output}: recordings are MP4, so end the name with .mp4")
     return _dated(output, stem, ".mp4")
 

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from detector.jobs.frames import FrameResult, confident, for_tracking
-from detector.media.address import is_live, public_name
 from detector.media.feed import Feed
-from detector.vision.tracking import Tracker
+from detector.vision.tracking import MEMORY_SECONDS, Tracker
 
 if TYPE_CHECKING:
     from detector.detect import Detector
-
-__all__ = ["is_live", "process_live", "public_name"]
 
 IDLE_SECONDS = 0.05  # how often a caller gets a turn while no frame comes
 
@@ -32,11 +30,15 @@ def process_live(
     scanner = for_tracking(detector) if track else detector
     with Feed(source, notify or logging.getLogger("detector").warning) as feed:
         scanner.detect(np.zeros((128, 128, 3), np.uint8))  # load the kernels while the source connects
+        last_arrival = math.inf
         while not feed.ended:
             frame = feed.take(IDLE_SECONDS)
             if frame is None:
                 yield None
                 continue
+            if tracker and feed.reconnected - last_arrival > MEMORY_SECONDS:  # whoever is there now is somebody else
+                tracker.restart()
+            last_arrival = frame.arrival or last_arrival
             found = scanner.detect(frame.pixels)
             time, (height, width) = float(frame.time), frame.pixels.shape[:2]
             tracks = tracker.update(found, time, width, height) if tracker else None

@@ -3,7 +3,8 @@
 import re
 
 _CAMERA = re.compile(r"webcam(?::(.*))?", re.DOTALL)
-_URL = re.compile(r"(rtsps?|rtmps?|https?|srt|udp|tcp)://", re.IGNORECASE)
+# Any scheme: taken for a missing file, a mistyped rstp:// would be printed and saved with its password.
+_URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 # Up to the last @, because people type passwords that hold @, / or # without escaping them.
 _LOGIN = re.compile(r"(?<=://).*@", re.DOTALL)
 # Many cameras take the password in the query or the path instead: ?pwd=…, /user=admin_password=…_channel=1

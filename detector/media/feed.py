@@ -31,6 +31,7 @@ class Feed:
         self._error: Exception | None = None
         self._ended = False
         self._count = 0
+        self.reconnected = float("-inf")  # `time.monotonic()` when frames last came back after a drop
         self._start, self._milliseconds = 0.0, -1
         self._thread = threading.Thread(target=self._run, name="feed", daemon=True)
 
@@ -75,6 +76,7 @@ class Feed:
                         if self._stop.is_set():
                             break
                         if connected is None and self._count:
+                            self.reconnected = time.monotonic()
                             self._notify("Reconnected.")
                         connected = connected or time.monotonic()
                         self._offer(pixels)

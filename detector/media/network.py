@@ -7,10 +7,11 @@ from collections.abc import Generator
 import av
 import numpy as np
 
-from detector.errors import VideoError
+from detector.errors import UsageError, VideoError
 from detector.media.address import public_name
 from detector.media.decoding import Decoder
 
+SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "udp", "tcp")
 CONNECT_SECONDS = 10.0
 STALL_SECONDS = 5.0  # silence for this long counts as a dropped stream
 _OPTIONS = {
@@ -25,6 +26,8 @@ def stream_frames(url: str) -> Generator[np.ndarray, None, None]:
     """BGR frames as they arrive. Returns at the end of a finite video; a live one ends only in VideoError."""
     name = public_name(url)
     scheme, rest = url.split(":", 1)
+    if scheme.lower() not in SCHEMES:
+        raise UsageError(f"{name}: a stream's URL starts with one of {', '.join(SCHEMES)}; give a file by its path")
     try:
         with av.open(
             f"{scheme.lower()}:{rest}", "r", options=_OPTIONS, timeout=(CONNECT_SECONDS, STALL_SECONDS)

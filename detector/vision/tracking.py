@@ -37,7 +37,11 @@ class Tracker:
         self._waiting: list[tuple[int, int]] = []  # width and height of the frames that are not yet answered
         self._names: tuple[str, ...] = ()
         self._frames = 0
-        self.count = 0  # tracks shown so far
+        self._count = 0  # tracks shown so far
+        self.restart()
+
+    def restart(self) -> None:
+        """End every track, as after a break in live video. Their numbers are not used again."""
         self._times = np.empty(0)  # (frames,) seconds
         self._boxes = np.empty((0, 0, 4))  # (tracks, frames, 4)
         self._scores = np.empty((0, 0), np.float32)  # (tracks, frames) confidence, 0 where not detected
@@ -156,8 +160,8 @@ class Tracker:
         order = order[(sizes(boxes[order]) >= 1).all(axis=1)]  # a coasting box may have left the picture
         rows = rows[order]
         for row in rows[self._ids[rows] == 0]:
-            self.count += 1
-            self._ids[row] = self.count
+            self._count += 1
+            self._ids[row] = self._count
         return Detections(boxes[order], confidence[order], self._classes[rows], self._names, self._ids[rows])
 
 
