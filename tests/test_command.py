@@ -38,6 +38,15 @@ def test_one_photo_gives_a_picture_and_a_summary(detect):
     assert 0 < (read_image("detections/a.png") != read_image("in/a.png")).mean() < 0.1
 
 
+def test_a_mistyped_source_keeps_earlier_results(detect):
+    save("in/a.png")
+    detect("in", "--results", "r.csv", "--no-draw")
+    before = Path("r.csv").read_text()
+    run = detect("ni", "--results", "r.csv", "--no-draw")
+    assert run.status == 1 and "r.csv" not in run.out
+    assert "a.png" in before and Path("r.csv").read_text() == before
+
+
 def test_json_has_a_line_for_found_empty_and_failed_photos(detect):
     save("a.png"), save("flat.png", Image.new("RGB", (64, 48))), Path("b.jpg").touch()
     run = detect("a.png", "b.jpg", "flat.png", "gone.jpg", "--json", "--no-draw")

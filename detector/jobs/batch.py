@@ -57,7 +57,8 @@ class Batch:
 
     def __enter__(self) -> "Batch":
         with ExitStack() as stack:
-            if self.plan.readable or self.outputs.results:
+            # A mistyped source must not replace earlier results with its one error.
+            if self.plan.readable or (self.outputs.results and not self.outputs.results.exists()):
                 self._open_outputs(stack)
             # With fewer photos than cores, each photo gets several.
             spread = 1 if self._cluster else max(self._cores // max(self.plan.readable, 1), 1)
