@@ -47,6 +47,12 @@ def test_a_mistyped_source_keeps_earlier_results(detect):
     assert "a.png" in before and Path("r.csv").read_text() == before
 
 
+def test_a_listed_url_does_not_show_its_password(tmp_path):
+    listed = "rtsp://admin:hunter2@127.0.0.1:9/live\n"
+    run = subprocess.run([*COMMAND, "-", "--json"], input=listed, cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 1 and "***" in run.stdout and "hunter2" not in run.stdout + run.stderr
+
+
 def test_json_has_a_line_for_found_empty_and_failed_photos(detect):
     save("a.png"), save("flat.png", Image.new("RGB", (64, 48))), Path("b.jpg").touch()
     run = detect("a.png", "b.jpg", "flat.png", "gone.jpg", "--json", "--no-draw")

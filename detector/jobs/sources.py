@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 
 from detector.errors import OutputError
 from detector.image import PHOTO_SUFFIXES
+from detector.media.address import public_name
 from detector.media.ledger import Ledger
 from detector.media.video import VIDEO_SUFFIXES
 
@@ -50,6 +51,9 @@ class Finder:
 
     def files(self, source: str) -> Iterator[Found]:
         """The file `source`, or all that is worth trying in the folder `source`, in no particular order."""
+        if (public := public_name(source)) != source:
+            yield Found(public, located(public), "", "a stream must be the only source, given on the command line")
+            return
         if not source or not os.path.isdir(source):  # noqa: PTH112 - never raises, whatever the name
             yield Found(source, located(source), "")
             return
