@@ -65,6 +65,25 @@ def test_pictures_are_written_and_only_our_own_are_replaced(detect, labelled):
     assert "worst-mistakes.png" in run.err.splitlines()[-1]
 
 
+def test_misses_below_the_minimum_size_are_explained(detect, labelled):
+    assert "--min-size" not in detect("eval", "set", "--no-draw").err  # the 70 px label is missed for another reason
+    assert "Missed 3 labels below the minimum size (up to 400 px)" in detect("eval", "set", "--min-size", "400").err
+
+
+def test_a_folder_that_cannot_be_made_is_refused_before_the_figures(detect, labelled):
+    run = detect("eval", "set", "--output", labelled / "deeper")
+    assert (run.status, run.out) == (1, "")
+    assert "cannot write it" in run.err
+
+
+@pytest.mark.parametrize("val", ["a", "b"])
+def test_judging_on_training_photos_is_pointed_out(detect, val):
+    for folder in "ab":
+        save(f"set/{folder}/1.jpg").with_suffix(".txt").write_text("0 0.5 0.5 0.2 0.2")
+    Path("set/data.yaml").write_text(f"train: a\nval: {val}\nnames: [face]")
+    assert ("The train split lists 1 of these photos too" in detect("eval", "set", "--no-draw").err) == (val == "a")
+
+
 def test_the_models_class_is_chosen_among_several(detect, labelled):
     document = json.loads(labelled.read_text())
     document["categories"].append({"id": 2, "name": "cup\x1b[31m"})

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from detector.cli.console import announce_compilation, counted, out, printable, progress, say
+from detector.cli.console import counted, out, printable, progress, say
+from detector.cli.startup import starting
 from detector.cores import usable_cores
 from detector.errors import OutputError
 
 if TYPE_CHECKING:
+    from detector.detect import Detector
     from detector.training.dataset import Dataset
     from detector.training.evaluation import Verdicts
 
@@ -44,11 +46,11 @@ def evaluate(
     workers: Annotated[int | None, typer.Option(min=1, help="Photos searched at a time. Default: all cores.")] = None,
 ) -> None:
     """Measure a model on labelled photos, plot its precision and recall, and show its worst mistakes."""
-    from detector.detect import Detector
-    from detector.training.evaluation import DOUBTFUL, judge, search
-    from detector.training.labels import read_dataset
+    with starting():
+        from detector.detect import Detector
+        from detector.training.evaluation import DOUBTFUL, judge, search
+        from detector.training.labels import read_dataset
 
-    announce_compilation()
     detector = Detector(model, threshold=threshold, min_size=min_size, max_size=max_size, iou=iou)
     (name,), (threshold,) = detector.names, detector.thresholds
     dataset = read_dataset(data, class_name, split=split or "judging", likely=name, clip=False, tell=say)
@@ -67,6 +69,7 @@ def evaluate(
     figures = {"model": model, "class": dataset.name, "fit": fit, "upright": upright} | _figures(verdicts, threshold)
     if not as_json:
         _report(figures)
+    _explain_small_misses(detector, dataset, verdicts)
     if targets:
         from detector.media.signed import save_signed
         from detector.training.error_sheet import error_sheet
@@ -113,15 +116,28 @@ def _report(figures: dict[str, Any]) -> None:
         out("Boxes were fitted to the labels first: width × {:.2f}, height × {:.2f}.".format(*figures["fitted_scale"]))
 
 
+def _explain_small_misses(detector: "Detector", dataset: "Dataset", verdicts: "Verdicts") -> None:
+    """The default minimum size grows with the photo, so a good model can score nothing on camera-sized ones."""
+    (model,), (threshold,) = detector.models, detector.thresholds
+    missed, minimum = 0, 0.0
+    for photo, scores in zip(dataset.photos, verdicts.label_scores, strict=True):
+        (smallest,) = detector.min_sizes(photo.width, photo.height)
+        if count := int((model.window.pitch(photo.boxes[scores < threshold]) * model.size < smallest).sum()):
+            missed, minimum = missed + count, max(minimum, smallest)
+    if missed:
+        say(f"Missed {counted(missed, 'label')} below the minimum size (up to {minimum:g} px); try a lower --min-size")
+
+
 def _check_target(target: Path, data: Path, dataset: "Dataset") -> None:
-    """Refuse, before the work starts, to replace anything but our own earlier picture."""
+    """Refuse, before the work starts, a folder that cannot be made, or to replace anything but our own picture."""
+    from detector.media.atomic import writing
     from detector.media.signed import check_replaceable
 
     cure = "choose another folder with --output"
-    if target.parent.exists() and not target.parent.is_dir():
-        raise OutputError(f"{target.parent}: it is a file; {cure}")
     if dataset.crops and target.resolve().is_relative_to(data.resolve()):
         raise OutputError(f"{target}: it would lie among the crops and be read as one; {cure}")
     if target.exists() and any(target.samefile(photo.path) for photo in dataset.photos):
         raise OutputError(f"{target}: it is one of the labelled photos; {cure}")
     check_replaceable(target)
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)

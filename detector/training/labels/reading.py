@@ -47,6 +47,7 @@ def read_dataset(
         _check_agreement(kind, entries, formats)
         _check_coverage(entries, folder, tell)
     name = _chosen_class(entries, class_name, likely, path)
+    trained_on = {entry.photo for entry in entries if entry.split == "train"}
     entries, part = _chosen_split(entries, name, split, path)
     entries = [entry for entry in _distinct(entries) if kind != "crops" or entry.marks[0].name == name]
     # A nameless box that is marked as ignored, as imglab writes them, holds for every class.
@@ -62,6 +63,8 @@ def read_dataset(
     tell(f"Read {usable} {where}{part}")
     if dropped:
         tell(f"Left out {dropped} boxes that lie outside their photos or are under a pixel wide")
+    if part and (seen := sum(entry.photo in trained_on and entry.split != "train" for entry in entries)):
+        tell(f"The train split lists {seen} of these photos too, which flatters a model that learned from it")
     return Dataset(name, photos, crops=kind == "crops")
 
 
