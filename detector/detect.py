@@ -21,7 +21,6 @@ from detector.vision.pyramid import LEVELS_PER_OCTAVE, Pyramid, level_of
 from detector.vision.scan import Hits, Map, Search, boxes_of, scan
 from detector.vision.suppression import kept, leaders, merged
 
-SCANNED_PIXELS = 3_200_000  # by default a larger photo is halved until it fits: a 12-megapixel one once
 MAX_ENLARGEMENT = 8
 MAX_ENLARGED_PIXELS = 400_000_000
 THREADED_PIXELS = 500_000  # below this, starting threads costs more than they save
@@ -52,9 +51,11 @@ class Detector:
         iou: float | None = None,
         workers: int | None = None,
     ) -> None:
+        if not all(isinstance(model, str | os.PathLike | Model) for model in models):
+            raise UsageError('give each model as an argument of its own, as in Detector("face", "person")')
         self.models = tuple(m if isinstance(m, Model) else load_model(m) for m in models or ("face",))
         self.names = tuple(model.name for model in self.models)
-        self._settings = {
+        self._settings: dict[str, Any] = {
             "threshold": threshold,
             "min_size": min_size,
             "max_size": max_size,
@@ -82,7 +83,8 @@ class Detector:
     def _per_model(self, name: str, value: Any, top: float) -> tuple[float, ...] | None:
         if value is None:
             return None
-        values = value if isinstance(value, list | tuple | np.ndarray) else [value] * len(self.models)
+        value = value.tolist() if isinstance(value, np.ndarray) else value
+        values = value if isinstance(value, list | tuple) else [value] * len(self.models)
         if len(values) != len(self.models):
             raise UsageError(f"{name} takes one number, or one for each of the {len(self.models)} models")
         return tuple(_number(name, one, top) for one in values)
@@ -104,19 +106,19 @@ class Detector:
         """The height from which each model searches a photo of this size."""
         if self._min_sizes:
             return tuple(size or model.size for size, model in zip(self._min_sizes, self.models, strict=True))
-        doublings = math.ceil(math.log(max(width * height / SCANNED_PIXELS, 1), 4))
-        # Whoever sets a maximum is after small objects, so then the minimum stays at most half of it.
-        return tuple(
-            model.size * 2 ** int(min(doublings, max(math.log2(self._max_size / model.size) - 1, 0)))
-            for model in self.models
-        )
+        minimums = []
+        for model in self.models:
+            doublings = math.ceil(math.log(max(width * height / model.scanned_pixels, 1), 4))
+            # Whoever sets a maximum is after small objects, so then the minimum stays at most half of it.
+            minimums.append(model.size * 2 ** int(min(doublings, max(math.log2(self._max_size / model.size) - 1, 0))))
+        return tuple(minimums)
 
     def _searches(self, width: int, height: int) -> list[Search]:
         return [
             Search(
                 model.first,
                 model.window,
-                level_of(smallest / model.size),
+                level_of(min(smallest / model.size, 1e9)),
                 level_of(min(self._max_size / model.size, 1e9)) + 1,
             )
             for model, smallest in zip(self.models, self.min_sizes(width, height), strict=True)
@@ -137,7 +139,7 @@ class Detector:
         scanned = width * height / 4 ** (min(search.first_level for search in searches) / LEVELS_PER_OCTAVE)
         if scanned > max(MAX_ENLARGED_PIXELS, width * height):
             raise UsageError(
-                f"so small a minimum size would enlarge this photo past {MAX_ENLARGED_PIXELS // 10**6} megapixels; raise it"
+                f"that minimum size would enlarge this photo past {MAX_ENLARGED_PIXELS // 10**6} MP; raise it"
             )
         given = round(math.log2(max(width, height) / max(pixels.shape[:2])))
         pyramid = Pyramid(pixels, _finest_octave(searches), given)

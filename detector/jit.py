@@ -18,12 +18,12 @@ _STAMP = zlib.crc32(b"".join(Path(__file__).parent.joinpath(name).read_bytes() f
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `function` on first use."""
     function.__qualname__ += f"_{_STAMP:08x}"  # the cache's file name
-    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    compiled: Any = numba.njit(function, nogil=True, error_model="numpy")
     try:
         compiled.enable_caching()
     except RuntimeError:  # a read-only install with no home folder
         with suppress(OSError, RuntimeError):
-            numba.config.CACHE_DIR = str(_private_temporary_folder())
+            numba.config.CACHE_DIR = str(_private_temporary_folder())  # type: ignore[attr-defined]
             compiled.enable_caching()
     return compiled
 

@@ -23,6 +23,7 @@ from detector.vision.window import Window
 FORMAT = "detect model"
 VERSION = 1
 BUNDLED = ("face", "person")
+SCANNED_PIXELS = 3_200_000  # halves a 12-megapixel photo once, and leaves full HD alone
 MAX_BYTES = 512 << 20  # unpacked; hundreds of times a bundled model
 
 
@@ -37,6 +38,7 @@ class Model:
     threshold: float = 0.5  # the default
     iou: float = 0.35  # the default for suppression
     shortest: float = 0.0  # by default, boxes lower than this share of the minimum size are dropped
+    scanned_pixels: int = SCANNED_PIXELS  # by default, a larger photo is halved until it fits
     recipe: dict[str, Any] = field(default_factory=dict)  # the settings and data that made it
     figures: dict[str, Any] = field(default_factory=dict)  # measured on the held-back split
 
@@ -49,6 +51,7 @@ class Model:
         require(
             all(0 <= share <= 1 for share in (self.threshold, self.iou, self.shortest)), "a threshold outside 0 to 1"
         )
+        require(1 <= self.scanned_pixels < math.inf, "an impossible photo size")
         require(isinstance(self.recipe, dict) and isinstance(self.figures, dict), "no recipe")
 
     @property
@@ -94,7 +97,7 @@ def write_model(model: Model, file: BinaryIO) -> None:
 def locate(name: str | os.PathLike[str]) -> Path:
     """`face` and `person` are bundled; `face.npz` and `person.npz` too, unless there is a file of that name."""
     text = os.fspath(name)
-    if text not in BUNDLED and (text.removesuffix(".npz") not in BUNDLED or Path(text).exists()):
+    if text not in BUNDLED and (text.removesuffix(".npz") not in BUNDLED or os.path.lexists(text)):
         return Path(text)
     package, file = Path(__file__).parent, f"{text.removesuffix('.npz')}.npz"
     return package / "bundled" / file if (package / "bundled").is_dir() else package.parent / "models" / file
@@ -102,18 +105,19 @@ def locate(name: str | os.PathLike[str]) -> Path:
 
 def load_model(name: str | os.PathLike[str]) -> Model:
     path = locate(name)
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113 - never raises, whatever the name
         raise ModelError(f"{path}: no such model; give face, person or an .npz file from `detect train`")
     foreign = ModelError(f"{path}: not a model of ours, or cut short; give an .npz file from `detect train`")
     try:
         with path.open("rb") as file:
             if not zipfile.is_zipfile(file):
                 raise foreign
+            entries = zipfile.ZipFile(file).infolist()
             file.seek(0)
             archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
             if "header" not in archive:
                 raise foreign
-            require(sum(entry.file_size for entry in archive.zip.infolist()) <= MAX_BYTES, f"over {MAX_BYTES >> 20} MB")
+            require(sum(entry.file_size for entry in entries) <= MAX_BYTES, f"over {MAX_BYTES >> 20} MB")
             header = json.loads(archive["header"].tobytes())
             if header["format"] != FORMAT:
                 raise foreign

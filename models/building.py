@@ -8,6 +8,7 @@ from pathlib import Path
 import cv2
 
 from detector.cli.console import out, progress
+from detector.cli.info import figure_lines
 from detector.media.model_file import save_model
 from detector.training.corpus import Corpus, split
 from detector.training.labels import read_backgrounds
@@ -32,6 +33,6 @@ def build(plan: Plan, corpus: Callable[[Path], Corpus]) -> None:
     model = train(corpus(arguments.data), plan, arguments.workers, progress)
     save_model(model, arguments.output)
     minutes, cpu_minutes = (time.monotonic() - start) / 60, time.process_time() / 60
-    out(
-        f"{arguments.output}: {minutes:.1f} minutes ({cpu_minutes:.1f} of CPU), threshold {model.threshold}, {model.figures}"
-    )
+    out(f"Wrote {arguments.output} in {minutes:.0f} minutes ({cpu_minutes:.0f} of CPU).")
+    for line in figure_lines(model):
+        out(line)

@@ -127,6 +127,11 @@ def test_senseless_settings_are_refused(settings):
         Detector(**settings)
 
 
+def test_detections_can_be_taken_one_at_a_time(photo):
+    found = Detector(threshold=0).detect(np.hstack([photo, photo]))
+    assert len(found) > 1 and [one.xyxy.tolist() for one in found] == [[box] for box in found.xyxy.tolist()]
+
+
 def test_detection_imports_no_training_plotting_video_or_command_line():
     code = "import sys, numpy, detector; detector.Detector().detect(numpy.eye(99, dtype='u1')); print(*sys.modules)"
     loaded = set(

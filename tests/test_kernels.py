@@ -12,13 +12,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import map_coordinates
 
 from detector.cones import polyhedral
+from detector.training.warp import warped
 from detector.vision import histograms as h
 from detector.vision.boxes import areas, intersection, iou
 from detector.vision.filters import Filters, packed
 from detector.vision.first_look import FLAT, FirstLook
 from detector.vision.patterns import Judge, Patterns
 from detector.vision.products import product
-from detector.vision.pyramid import Pyramid, warped
+from detector.vision.pyramid import Pyramid
 from detector.vision.resample import resampled, with_slack
 from detector.vision.suppression import kept, leaders, merged
 from detector.vision.window import Window

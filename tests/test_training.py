@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -17,7 +18,7 @@ from detector.training.calibration import logistic_fit
 from detector.training.corpus import Corpus, split
 from detector.training.dataset import Photo
 from detector.training.patches import cut_patches
-from detector.training.plan import LookPlan, Plan, plan_for
+from detector.training.plan import LookPlan, Plan, plan_for, scanned_pixels
 from detector.training.scenes import Scenes
 from detector.training.second_fit import Negatives
 from detector.vision.boxes import iou
@@ -142,6 +143,13 @@ def test_the_plan_follows_the_boxes_and_every_window_builds(aspect):
         assert min(net.shapes[-1]) >= 1
 
 
+def test_small_objects_in_large_photos_stay_in_the_default_search():
+    for side, doubled in ((33, 1), (70, 2), (900, 4)):
+        corpus = Corpus((Photo(None, 4200, 3100, np.array([[0, 0, side, side]], float), NO_BOXES),), ())
+        model = replace(load_model("face"), scanned_pixels=scanned_pixels(corpus, plan_for(corpus, "cup")))
+        assert Detector(model).min_sizes(4200, 3100) == (doubled * model.size,)
+
+
 def clutter(rng, height, width):
     image = cv2.resize(rng.integers(60, 200, (6, 6, 3), dtype=np.uint8), (width, height), interpolation=cv2.INTER_CUBIC)
     for x, y, u, v, *colour in rng.integers(0, 256, (14, 7)).tolist():
@@ -217,6 +225,17 @@ def test_training_on_crops_finds_them_in_scenes_either_way_round(keys, tmp_path)
     assert min(share_found(tmp_path / "key.npz", flip) for flip in (False, True)) >= 0.8
 
 
+@pytest.mark.parametrize("cone", ["polyhedral", "strict", "covering", "circular"])
+def test_a_model_saved_in_format_1_still_finds_its_object(cone):
+    """These files learned from the `keys` above. They stand for users' files: never regenerate them."""
+    detector = Detector(Path(__file__).with_name("models") / f"format-1-{cone}.npz", threshold=0)
+    assert detector.names == ("key",) and detector.models[0].recipe["cone"] == cone and detector.models[0].figures
+    rng = np.random.default_rng(99)
+    scenes = [(detector.detect(image)[:1], box) for image, box in (key_photo(rng) for _ in range(20))]
+    assert np.mean([iou(best.xyxy, box).max(initial=0) > 0.5 for best, box in scenes]) >= 0.8
+    assert np.median([best.confidence.max(initial=0) for best, _ in scenes]) >= detector.models[0].threshold
+
+
 def test_the_seed_alone_decides_the_model(keys, tmp_path):
     contents = []
     for seed, workers in ((3, 1), (3, 3), (4, 3)):
@@ -245,6 +264,13 @@ def test_training_says_what_is_wrong_and_replaces_no_foreign_file(keys, tmp_path
     np.savez(tmp_path / "mine.npz", x=[1])
     assert run("train", keys / "yolo", "--output", tmp_path / "mine.npz") == 1
     assert np.load(tmp_path / "mine.npz")["x"] == [1] and not (tmp_path / "m.npz").exists()
+
+
+def test_a_damaged_background_is_found_before_training(keys, tmp_path, capsys, monkeypatch):
+    monkeypatch.delattr("detector.training.trainer.fit_first_look")
+    (tmp_path / "cut.png").write_bytes((keys / "empty/0.png").read_bytes()[:900])
+    assert run("train", keys / "yolo", "--negatives", tmp_path, "--output", tmp_path / "m.npz") == 1
+    assert "cut.png" in capsys.readouterr().err
 
 
 def test_cars_from_crops_reach_the_promised_accuracy(data, tmp_path, capsys):

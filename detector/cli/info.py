@@ -1,5 +1,6 @@
 """`detect info`: what a model holds."""
 
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,13 +25,16 @@ def info(
     loaded = load_model(model)
     window, second = loaded.window, loaded.second
     out(f"Finds        {loaded.name}, from {loaded.size:g} px tall")
-    out(
-        f"Window       {window.columns}×{window.rows} cells around an object of {window.object_width:g}×{loaded.size:g} px"
-    )
+    out(f"Window       {window.columns}×{window.rows} cells; the object is {window.object_width:g}×{loaded.size:g} px")
     out(f"First look   {loaded.first.summary}")
     if second:
         out(f"Second look  {second.summary}")
-    out(f"Recipe       {', '.join(f'{key} {value}' for key, value in loaded.recipe.items())}")
+    settings = dict(loaded.recipe)
+    groups = [settings, *settings.pop("looks", ())]
+    for index, group in enumerate(groups):
+        text = ", ".join(f"{key}={value}".replace(", ", ",") for key, value in group.items())
+        for number, line in enumerate(textwrap.wrap(text, 100)):
+            out(f"{'' if number else f'  network {index}' if index else 'Recipe':<13}{line}")
     for line in figure_lines(loaded):
         out(line)
     if picture or output:
@@ -47,15 +51,14 @@ def figure_lines(model: "Model") -> list[str]:
     figures = model.figures
     lines = [f"Default threshold {model.threshold:.2f}."]
     if "ap" in figures:
-        where = "collages of crops" if "crops" in model.recipe else "photos"
+        photos = counted(figures["photos"], "collage" if "crops" in model.recipe else "photo")
         lines += [
-            f"On {counted(figures['boxes'], 'held-back box')} in {figures['photos']} {where}: AP {figures['ap']:.2f};"
+            f"On {counted(figures['boxes'], 'held-back box')} in {photos}: AP {figures['ap']:.2f};"
             f" at that threshold, recall {figures['recall']:.2f} and precision {figures['precision']:.2f}."
         ]
         if scenes := figures["empty_scenes"]:
-            lines += [
-                f"A false box on {figures['empty_scenes_with_a_false_box']} of {counted(scenes, 'held-back empty scene')}."
-            ]
+            spoiled = figures["empty_scenes_with_a_false_box"]
+            lines += [f"A false box on {spoiled} of {counted(scenes, 'held-back empty scene')}."]
         if "crops" in model.recipe:
             lines += ["Collages are easier than real scenes: check on labelled photos with `detect eval`."]
     elif "recall" in figures:

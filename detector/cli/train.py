@@ -9,8 +9,9 @@ from typing import Annotated
 
 import typer
 
-from detector.cli.console import announce_compilation, out, progress, say
+from detector.cli.console import counted, out, progress, say
 from detector.cli.info import figure_lines
+from detector.cli.startup import starting
 from detector.errors import ModelError, OutputError, UsageError
 
 
@@ -24,7 +25,9 @@ class Cone(StrEnum):
 def train(
     data: Annotated[Path, typer.Argument(help="A folder or label file: YOLO, COCO, Pascal VOC, imglab, or crops.")],
     output: Annotated[Path, typer.Option(help="The model file to write, such as car.npz.")],
-    name: Annotated[str | None, typer.Option(help="What detections are called. Default: the class.")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="What detections are called. Default: the class, else the file's name.")
+    ] = None,
     negatives: Annotated[Path | None, typer.Option(help="A folder of photos that lack the object.")] = None,
     class_name: Annotated[str | None, typer.Option("--class", help="The class to learn, if there are several.")] = None,
     no_mirror: Annotated[bool, typer.Option("--no-mirror", help="A mirror image is not the object.")] = False,
@@ -35,20 +38,17 @@ def train(
 ) -> None:
     """Train a detector on labelled photos, or on a folder of crops."""
     start = time.monotonic()
-    if name is not None and not name.strip():
-        raise UsageError("--name is empty; give a word such as car")
+    if name is not None and not (name.strip() and name.isprintable()):
+        raise UsageError("--name is empty or holds a line break; give a word such as car")
     if cone != Cone.polyhedral and (negatives or steps):
         raise UsageError(f"the {cone} cone is fitted at once, to positives alone; leave out --negatives and --steps")
+
+    with starting():
+        from detector.media.model_file import save_model
+        from detector.training.labels import read_backgrounds, read_dataset
+        from detector.training.trainer import train_on
+
     _check_output(output)
-
-    import cv2
-
-    from detector.media.model_file import save_model
-    from detector.training.labels import read_backgrounds, read_dataset
-    from detector.training.trainer import train_on
-
-    cv2.setNumThreads(1)
-    announce_compilation()
     dataset = read_dataset(data, class_name, likely=name, tell=say)
     backgrounds = read_backgrounds(negatives) if negatives else ()
     if both := {photo.path for photo in dataset.photos if len(photo.boxes)} & {
@@ -56,13 +56,15 @@ def train(
     }:
         raise UsageError(f"{min(both)} is both an example and in --negatives; keep the two folders apart")
     if name is None:
-        name = output.stem if dataset.name == "object" else dataset.name
+        name = output.stem if dataset.name == "object" or (dataset.crops and not class_name) else dataset.name
     chosen = {"name": name, "seed": seed, "mirror": not no_mirror} | ({"steps": steps} if steps else {})
     model = train_on(dataset, backgrounds, cone.value, workers, progress, **chosen)
     _check_output(output)
     save_model(model, output)
 
     out(f"Wrote {output} in {time.monotonic() - start:.0f} s. It finds {model.name} from {model.size:g} px tall.")
+    if too_small := model.recipe.get("too_small"):
+        out(f"It left out {counted(too_small, 'box')} far smaller than that.")
     for line in figure_lines(model):
         out(line)
     example = "PHOTO.jpg" if dataset.crops else next(photo.path for photo in dataset.photos if len(photo.boxes))

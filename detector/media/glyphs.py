@@ -16,8 +16,8 @@ def glyphs(axis: np.ndarray) -> Image.Image:
     weights /= max(np.quantile(np.abs(weights), 0.98), 1e-12)
     strokes = np.zeros((4, SIDE, SIDE), np.uint8)
     for stroke, edge in zip(strokes, _EDGES, strict=True):
-        ends = np.rint(SIDE // 2 + np.outer([-0.44, 0.44], edge) * SIDE).astype(int).tolist()
-        cv2.line(stroke, *ends, 255, 2, cv2.LINE_AA)
+        start, end = np.rint(SIDE // 2 + np.outer([-0.44, 0.44], edge) * SIDE).astype(int).tolist()
+        cv2.line(stroke, start, end, 255, 2, cv2.LINE_AA)
     left, right = (
         (np.clip(sign * weights, 0, 1)[..., None, None] * strokes).max(axis=2).swapaxes(1, 2).reshape(rows * SIDE, -1)
         for sign in (1, -1)

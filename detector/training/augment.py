@@ -10,7 +10,7 @@ import numpy as np
 
 from detector.training.patches import patch_scale
 from detector.training.plan import Plan
-from detector.vision.pyramid import warped
+from detector.training.warp import warped
 
 # Shares of the samples.
 STEEP = 0.12  # tilted two and a half times as far

@@ -34,12 +34,12 @@ def logistic_fit(scores: np.ndarray, hit: np.ndarray) -> tuple[float, float]:
 
 def scored(model: Model, photos: Sequence[Photo], shop: Workshop) -> list[Found]:
     """Every box that the model finds in each photo, with its raw score."""
-    gentle = 0.05  # a slope at which no confidence rounds to 0 or 1, so that the score can be read back
-    detector = Detector(replace(model, slope=gentle, offset=0.0), threshold=0, workers=1)
+    offset = -15.0  # keeps confidences away from 1, where they round, so that the score can be read back
+    detector = Detector(replace(model, slope=1.0, offset=offset), threshold=0, workers=1)
     results = []
     with shop.progress("Checking on held-back photos", len(photos), "photos") as advance:
         for found in shop.each(detector.detect, [photo.path for photo in photos]):
-            results.append((found.xyxy, logit(found.confidence.astype(float).clip(1e-6, 1 - 1e-6)) / gentle))
+            results.append((found.xyxy, logit(found.confidence.astype(float).clip(1e-15, 1 - 1e-7)) - offset))
             advance()
     return results
 

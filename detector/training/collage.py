@@ -98,5 +98,5 @@ def _photos(
             boxes.append([x, y, x + fitted[0], y + fitted[1]])
         path = folder / f"{number}.bmp"
         path.write_bytes(cv2.imencode(".bmp", canvas)[1].tobytes())
-        photos.append(Photo(path, *canvas.shape[1::-1], np.array(boxes, float)[: len(group)], np.empty((0, 4))))
+        photos.append(Photo(path, canvas.shape[1], len(canvas), np.array(boxes, float)[: len(group)], np.empty((0, 4))))
     return tuple(photos)

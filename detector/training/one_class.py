@@ -19,12 +19,13 @@ from detector.training.dataset import Photo
 from detector.training.first_fit import window_vectors
 from detector.training.patches import MIN_PITCH, ROOM
 from detector.training.plan import Plan
+from detector.training.warp import warped
 from detector.training.workshop import Progress, Workshop, silent, workshop
 from detector.vision.angle_look import AngleLook, contrasts
 from detector.vision.boxes import centres
 from detector.vision.filters import Filters
 from detector.vision.histograms import BORDER, CELL, CHANNELS, histograms
-from detector.vision.pyramid import LEVELS_PER_OCTAVE, Pyramid, level_of, warped
+from detector.vision.pyramid import LEVELS_PER_OCTAVE, Pyramid, level_of
 
 # Each with its number of axes. The circular cone must hold every sample, so on more axes it is hardly a boundary.
 CONES = {"strict": (ProjectedStrictCone, 32), "covering": (CoveringCone, 32), "circular": (CircularCone, 8)}

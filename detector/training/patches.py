@@ -10,11 +10,12 @@ from detector.errors import DataError
 from detector.image import read_image
 from detector.training.dataset import Photo
 from detector.training.plan import Plan
+from detector.training.warp import warped
 from detector.training.workshop import Workshop
 from detector.vision.boxes import centres, sizes
 from detector.vision.histograms import BORDER, CELL
 from detector.vision.patterns import crop_shape
-from detector.vision.pyramid import Pyramid, warped
+from detector.vision.pyramid import Pyramid
 
 DETAIL = 1.15  # patches are this much finer than the second look, so that a second resampling blurs them little
 ROOM = 1.3  # and this much wider, for shifted and rescaled views
@@ -47,6 +48,7 @@ def cut_patches(plan: Plan, pyramid: Pyramid, boxes: np.ndarray) -> np.ndarray:
 class Positives:
     patches: np.ndarray  # (n, height, width, 3) uint8
     sizes: np.ndarray  # (n, 2) the width and height of each box, in pixels of the first look's window
+    too_small: int  # boxes left out
 
 
 def collect_positives(plan: Plan, photos: Sequence[Photo], shop: Workshop) -> Positives:
@@ -66,4 +68,6 @@ def collect_positives(plan: Plan, photos: Sequence[Photo], shop: Workshop) -> Po
             patches[filled : filled + len(part)] = part
             filled += len(part)
             advance()
-    return Positives(patches, sizes(boxes) / plan.window.pitch(boxes)[:, None])
+    return Positives(
+        patches, sizes(boxes) / plan.window.pitch(boxes)[:, None], sum(len(p.boxes) for p in photos) - count
+    )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from detector.model import SCANNED_PIXELS
 from detector.training.corpus import Corpus
 from detector.vision.histograms import CELL, FINE_CELL
 from detector.vision.window import Window
@@ -80,4 +81,13 @@ def plan_for(corpus: Corpus, name: str, steps: int | None = None, **chosen: Any)
     steps = steps or int(np.clip(50 * math.sqrt(len(width)), 600, 2500))
     look = LookPlan(1.1, ((32, 4, 2, 1), (32 if few else 64, 3, 1, 1), (64, 3, 1, 1)), steps)
     plan = Plan(name, object_height, round(object_height * aspect, 1), (look,), first_steps=steps // 2)
-    return replace(plan, **{"facets": 30 if few else 62} | chosen)
+    return replace(replace(plan, facets=30) if few else plan, **chosen)
+
+
+def scanned_pixels(corpus: Corpus, plan: Plan) -> int:
+    """How far photos may be halved by default, if nearly all objects like the labelled ones are still to be found."""
+    needed = [
+        photo.width * photo.height / 4.0 ** np.floor(np.log2(np.maximum(1.1 * plan.window.pitch(photo.boxes), 1)))
+        for photo in corpus.training
+    ]
+    return max(math.ceil(1.01 * np.quantile(np.concatenate(needed), 0.95)), SCANNED_PIXELS)

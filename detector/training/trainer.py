@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from detector.errors import DataError
+from detector.image import decode
 from detector.model import Model
 from detector.training.calibration import calibrated
 from detector.training.collage import collaged
@@ -14,10 +15,10 @@ from detector.training.corpus import Corpus, fully_labelled, split
 from detector.training.dataset import Dataset, Photo
 from detector.training.first_fit import fit_first_look
 from detector.training.patches import collect_positives
-from detector.training.plan import Plan, plan_for
+from detector.training.plan import Plan, plan_for, scanned_pixels
 from detector.training.scenes import Scenes
 from detector.training.second_fit import fit_second_look
-from detector.training.workshop import Progress, silent, workshop
+from detector.training.workshop import Progress, Workshop, silent, workshop
 
 MIN_PHOTOS = 5
 
@@ -26,12 +27,30 @@ def train(corpus: Corpus, plan: Plan, workers: int | None = None, progress: Prog
     """The same corpus and plan give the same model on one kind of CPU, with any number of workers."""
     with workshop(plan.seed, workers, progress) as shop:
         scenes = Scenes(corpus.training, plan.mirror)
+        _check_photos(corpus, shop)
         positives = collect_positives(plan, corpus.training, shop)
         first = fit_first_look(plan, positives, scenes, shop)
         second = fit_second_look(plan, first, positives, scenes, shop)
-        recipe = {"cone": "polyhedral", "photos": len(corpus.training), "boxes": len(positives.patches), **asdict(plan)}
-        model = Model(plan.name, plan.window, first, second, iou=plan.iou, shortest=plan.shortest, recipe=recipe)
+        counts = {"photos": len(corpus.training), "boxes": len(positives.patches), "too_small": positives.too_small}
+        model = Model(
+            plan.name,
+            plan.window,
+            first,
+            second,
+            iou=plan.iou,
+            shortest=plan.shortest,
+            scanned_pixels=scanned_pixels(corpus, plan),
+            recipe={"cone": "polyhedral", **counts, **asdict(plan)},
+        )
         return calibrated(model, plan, corpus.held_back, shop)
+
+
+def _check_photos(corpus: Corpus, shop: Workshop) -> None:
+    """Decode the photos that are not read at the start anyway, so that a damaged one does not waste the whole run."""
+    later = [*corpus.held_back, *(photo for photo in corpus.training if not len(photo.boxes))]
+    with shop.progress("Checking the photos", len(later), "photos") as advance:
+        for _ in shop.each(lambda photo: decode(photo.path, lambda *_: 8).width, later):
+            advance()
 
 
 def train_on(
@@ -55,7 +74,8 @@ def train_on(
     if cone != "polyhedral":
         from detector.training.one_class import train_one_class
 
-        return train_one_class(corpus, plan, cone, workers, progress)
+        model = train_one_class(corpus, plan, cone, workers, progress)
+        return replace(model, scanned_pixels=scanned_pixels(corpus, plan))
     if not any(len(photo.boxes) and fully_labelled(photo) for photo in corpus.held_back):
         raise DataError("ignored regions cover the photos, so none can calibrate the model; add fully labelled photos")
     if not dataset.crops:

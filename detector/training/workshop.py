@@ -42,7 +42,7 @@ class Workshop:
 @contextmanager
 def workshop(seed: int, workers: int | None = None, progress: Progress = silent) -> Iterator[Workshop]:
     workers = workers or usable_cores()
-    # Having once freed a block this large, glibc keeps each step's arrays instead of mapping them afresh: a fifth faster.
+    # Having once freed a block this large, glibc reuses each step's arrays instead of mapping them afresh.
     np.empty(31 << 20, np.uint8)
     with threadpool_limits(1), ThreadPoolExecutor(workers) as pool:
         yield Workshop(seed, pool.map if workers > 1 else map, progress)

@@ -41,6 +41,7 @@ class AngleLook:
         require(self.axes.weights.shape[2] == 2 * CHANNELS, "a cone for other histograms")
         require(0 <= self.limit <= np.pi / 2, "an impossible angle")
         count = self.axes.count
+        fits: object
         match self.outline:
             case StrictOutline(basis):
                 fits = basis.shape[1:] == (count,) and len(basis) and np.allclose(lengths(basis), 1)

@@ -19,8 +19,10 @@ class Detections:
     def __len__(self) -> int:
         return len(self.xyxy)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Detections":
-        """The detections that a mask, an array of indices or a slice picks."""
+    def __getitem__(self, rows: np.ndarray | slice | int) -> "Detections":
+        """The detections that a mask, a slice, an index or an array of them picks."""
+        if isinstance(rows, int | np.integer):
+            rows = np.array([rows])
         return replace(
             self,
             xyxy=self.xyxy[rows],

@@ -134,7 +134,7 @@ def rectify(
     top: float,
     cells: np.ndarray,
 ) -> None:
-    """Fill `cells` with scale × max-pooled sums + bias, held between 0 and `top`. The sums are (n, rows, columns, filters)."""
+    """Fill `cells` with scale × max-pooled sums + bias, from 0 to `top`. `shape` is (n, rows, columns, filters)."""
     count, rows, columns, filters = shape
     right, down = (pool - 1) * filters, (pool - 1) * columns * filters
     pooled_rows, pooled_columns = rows // pool, columns // pool

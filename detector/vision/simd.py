@@ -1,8 +1,9 @@
 """A vector type for Numba kernels: one CPU register of 32-bit lanes.
 
 LLVM's auto-vectoriser neither keeps a tile of sums in registers nor finds the byte dot product, and those two are
-most of our speed. A lane is a float32, or a *word*: an int32 that may hold four bytes. Vectors take `+ - * / | & << >>`,
-`min` and `max`, with a vector or a number on the right. Loads and stores index the array's flat memory, unchecked.
+most of our speed. A lane is a float32, or a *word*: an int32 that may hold four bytes. Vectors take arithmetic and
+bit operators, `min` and `max`, with a vector or a number on the right. Loads and stores index the array's flat memory,
+unchecked.
 """
 
 import math
@@ -11,12 +12,15 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
+from numba import config, extending, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-_FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+intrinsic: Any = extending.intrinsic  # its type hints count the typing context among the arguments
+
+_CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = (get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
 LANES = 16 if "+avx512bw" in _FEATURES else 8 if "+avx2" in _FEATURES else 4
 MAX_LANES = 16  # buffers leave this much slack, since the last vector of a row runs past its end
 
