@@ -27,8 +27,9 @@ PLAN = Plan(
     gate_share=0.06,
     survivors=160,
     hopeless=-1.0,
+    share=0.15,
     ease=0.5,  # many of COCO's tall boxes are seated or half-hidden people
-    iou=0.38,
+    iou=0.45,  # people stand closer than faces
     shortest=0.95,  # the data labels no smaller people, so nothing checks such a box
     false_scenes=1 / 50,
 )
