@@ -256,7 +256,7 @@ def test_blur_hides_the_face_and_draws_nothing(detect):
 
 
 def test_blur_looks_for_doubtful_and_small_faces_even_in_a_large_photo(detect):
-    canvas, face = Image.new("RGB", (2400, 1600), "grey"), Detector().models[0]
+    canvas, face = Image.new("RGB", (4400, 3000), "grey"), Detector().models[0]
     shrink = 1.25 * face.size / 112
     canvas.paste(portrait().resize((round(256 * shrink), round(224 * shrink)), Image.Resampling.LANCZOS))
     save("a.bmp", canvas)
