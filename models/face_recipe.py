@@ -22,7 +22,6 @@ PLAN = Plan(
     trimmed=0.0,  # the second look can judge hard faces, if the first proposes them
     gate_share=0.12,
     survivors=560,
-    lenience=0.5,
     hopeless=-0.7,
     share=0.15,
     ease=0.01,

@@ -47,7 +47,6 @@ class Plan:
     trimmed: float = 0.04  # of the positives, the worst: a convex cone that must hold them takes in background
     gate_share: float = 0.1  # of background windows that pass the gate
     survivors: float = 300.0  # per megapixel of background
-    lenience: float = 0.0  # the finished first look's floor is this much lower: more recall, for some speed
     hopeless: float = -2.0  # a survivor that scores less in the first pass of the second look is dropped
     share: float = 0.3  # of the first pass in the final score
     ease: float = 0.1  # the lower, the more hard positives are favoured; noisy labels want it high

@@ -35,7 +35,7 @@ def train(corpus: Corpus, plan: Plan, workers: int | None = None, progress: Prog
         model = Model(
             plan.name,
             plan.window,
-            replace(first, floor=first.floor - plan.lenience),
+            first,
             second,
             iou=plan.iou,
             shortest=plan.shortest,
