@@ -83,10 +83,10 @@ def cover(crops: np.ndarray, donors: list[np.ndarray], rng: np.random.Generator)
         crops[index, y : y + h, x : x + w] = patches[int(which * len(patches)), v : v + h, u : u + w]
 
 
-def relight(images: np.ndarray, zoom: float, rng: np.random.Generator) -> None:
+def relight(images: np.ndarray, blur: float, rng: np.random.Generator) -> None:
     """Change the tone, colour, sharpness and noise of BGR images (n, height, width, 3), in place.
 
-    They have `zoom` pixels per pixel of the first look's window.
+    `blur` is the typical standard deviation, in pixels, of those that are blurred.
     """
     count = len(images)
     grey, dark, blurred, noisy, compressed, toned = (
@@ -105,8 +105,9 @@ def relight(images: np.ndarray, zoom: float, rng: np.random.Generator) -> None:
         cv2.transform(image, matrix, image)
     for index in np.flatnonzero(toned):
         cv2.LUT(images[index], _GAMMAS[int(strengths[0, index] * len(_GAMMAS))], images[index])
+    side = 1 + 2 * max(round(2.7 * blur), 3)
     for index in np.flatnonzero(blurred):
-        cv2.GaussianBlur(images[index], (7, 7), zoom * (0.4 + 1.3 * strengths[1, index] ** 2), images[index])
+        cv2.GaussianBlur(images[index], (side, side), blur * (0.4 + 1.3 * strengths[1, index] ** 2), images[index])
     for index in np.flatnonzero(noisy):
         image, weight = images[index], 0.03 + 0.2 * strengths[2, index] ** 2
         noise = np.resize(_NOISE[rng.integers(1 << 18) :][: image.size], image.shape)

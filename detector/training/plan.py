@@ -42,6 +42,7 @@ class Plan:
     mirror: bool = True
     margin: float = 4.0  # pixels of context on each side of the object
     tilt: float = 5.0  # degrees: the spread of the rotation given to samples
+    blur: float = 1.0  # how far the second look's samples are blurred, beside the usual
     facets: int = 62  # of the first look; with the axis and the window's sum they fill two blocks of weights
     first_steps: int = 3000
     trimmed: float = 0.04  # of the positives, the worst: a convex cone that must hold them takes in background
@@ -78,7 +79,7 @@ def plan_for(corpus: Corpus, name: str, steps: int | None = None, **chosen: Any)
     largest = OBJECT_AREA * max(aspect, 1 / aspect) ** 0.5  # a thin object needs more, to keep some pixels across
     object_height = round(math.sqrt(np.clip(np.quantile(width * height, 0.2), MIN_OBJECT_AREA, largest) / aspect))
     few = len(width) < FEW_BOXES
-    steps = steps or int(np.clip(50 * math.sqrt(len(width)), 600, 2500))
+    steps = steps or int(np.clip(50 * math.sqrt(len(width)), 400, 2500))
     look = LookPlan(1.1, ((32, 4, 2, 1), (32 if few else 64, 3, 1, 1), (64, 3, 1, 1)), steps)
     plan = Plan(name, object_height, round(object_height * aspect, 1), (look,), first_steps=steps // 2)
     return replace(replace(plan, facets=30) if few else plan, **chosen)

@@ -108,7 +108,7 @@ def _batch(
     views = random_views(plan, shift, log_scale, rng)
     crops = rendered(plan, patches, views, crop_shape(plan.fine_window(look)), look.scale, rng)
     cover(crops, [negatives.patches, positives.patches], rng)
-    relight(crops, look.scale, rng)
+    relight(crops, look.scale * plan.blur, rng)
     corrections = Views(shift[:POSITIVES], views.axes[:POSITIVES]).corrections(
         positives.sizes[chosen[:POSITIVES]], size
     )
