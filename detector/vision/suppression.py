@@ -1,8 +1,12 @@
 """Non-maximum suppression."""
 
+import math
+
 import numpy as np
 
 from detector.jit import kernel
+
+PER_SQUARE = 6  # boxes, on average, in a square of the grid that finds neighbours
 
 
 def leaders(boxes: np.ndarray, scores: np.ndarray, iou: float, inside: float = 1.0) -> np.ndarray:
@@ -11,19 +15,10 @@ def leaders(boxes: np.ndarray, scores: np.ndarray, iou: float, inside: float = 1
     Best score first, a kept box suppresses those that it overlaps by more than `iou`, and smaller ones that lie more
     than the share `inside` within it. A small box never suppresses the large one around it.
     """
-    boxes = np.ascontiguousarray(boxes, np.float64)
-    by_left = np.argsort(boxes[:, 0], kind="stable")
-    ordered = boxes[by_left]
-    width = ordered[:, 2] - ordered[:, 0]
-    # Only boxes that start in this range can overlap enough, which keeps a crowd from costing its square.
-    reach = np.minimum(width * max((1 - iou) / max(iou, 1e-6), (1 - inside) / inside), width.max(initial=0))
-    first = np.searchsorted(ordered[:, 0], ordered[:, 0] - reach)
-    last = np.searchsorted(ordered[:, 0], ordered[:, 2])
-    leader = np.full(len(boxes), -1)
-    _suppress(ordered, np.argsort(-scores[by_left], kind="stable"), first, last, float(iou), float(inside), leader)
-    result = np.empty_like(leader)
-    result[by_left] = by_left[leader]
-    return result
+    leader, order = np.full(len(boxes), -1), np.argsort(-scores, kind="stable")
+    if len(boxes):
+        _suppress(np.ascontiguousarray(boxes, np.float64), order, float(iou), float(inside), leader)
+    return leader
 
 
 def kept(leader: np.ndarray) -> np.ndarray:
@@ -31,29 +26,46 @@ def kept(leader: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _suppress(
-    boxes: np.ndarray,
-    order: np.ndarray,
-    first: np.ndarray,
-    last: np.ndarray,
-    iou: float,
-    inside: float,
-    leader: np.ndarray,
-) -> None:
+def _suppress(boxes: np.ndarray, order: np.ndarray, iou: float, inside: float, leader: np.ndarray) -> None:
+    """Boxes are filed by their top left corners in a grid, which keeps a crowd from costing its square."""
+    left = right = boxes[0, 0]
+    top = bottom = boxes[0, 1]
+    for i in range(len(boxes)):
+        left, right = min(left, boxes[i, 0]), max(right, boxes[i, 0])
+        top, bottom = min(top, boxes[i, 1]), max(bottom, boxes[i, 1])
+    side = int(math.sqrt(len(boxes) / PER_SQUARE)) + 1
+    across, down = side / (right - left + 1), side / (bottom - top + 1)
+    after = np.empty(len(boxes) + side * side, np.int64)  # a linked list for each square; their heads come last
+    for head in range(len(boxes), len(after)):
+        after[head] = -1
+    for i in range(len(boxes)):
+        head = len(boxes) + int((boxes[i, 1] - top) * down) * side + int((boxes[i, 0] - left) * across)
+        after[head], after[i] = i, after[head]
+
+    reach = max((1 - iou) / max(iou, 1e-6), (1 - inside) / inside)  # a box that starts further off overlaps too little
     for i in order:
         if leader[i] >= 0:
             continue
         leader[i] = i
         x1, y1, x2, y2 = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
         area = (x2 - x1) * (y2 - y1)
-        for j in range(np.uintp(first[i]), np.uintp(last[i])):
-            height = min(y2, boxes[j, 3]) - max(y1, boxes[j, 1])
-            if height <= 0 or leader[j] >= 0:
-                continue
-            shared = height * (min(x2, boxes[j, 2]) - max(x1, boxes[j, 0]))
-            other = (boxes[j, 2] - boxes[j, 0]) * (boxes[j, 3] - boxes[j, 1])
-            if shared > iou * (area + other - shared) or (other < area and shared > inside * other):
-                leader[j] = i
+        rows = int(max(y1 - reach * (y2 - y1) - top, 0.0) * down), int((min(y2, bottom) - top) * down)
+        columns = int(max(x1 - reach * (x2 - x1) - left, 0.0) * across), int((min(x2, right) - left) * across)
+        for row in range(rows[0], rows[1] + 1):
+            for column in range(columns[0], columns[1] + 1):
+                before = len(boxes) + row * side + column
+                while after[before] >= 0:
+                    j = after[before]
+                    if leader[j] < 0:
+                        height = max(min(y2, boxes[j, 3]) - max(y1, boxes[j, 1]), 0.0)
+                        shared = height * (min(x2, boxes[j, 2]) - max(x1, boxes[j, 0]))
+                        other = (boxes[j, 2] - boxes[j, 0]) * (boxes[j, 3] - boxes[j, 1])
+                        if shared > iou * (area + other - shared) or (other < area and shared > inside * other):
+                            leader[j] = i
+                    if leader[j] < 0:
+                        before = j
+                    else:  # settled, so it leaves the list
+                        after[before] = after[j]
 
 
 def merged(boxes: np.ndarray, scores: np.ndarray, leader: np.ndarray) -> np.ndarray:
