@@ -21,6 +21,7 @@ import numpy as np
 from detector import Detector
 from detector.cores import usable_cores
 from detector.image import read_image
+from detector.training.labels import read_dataset
 
 SAMPLE = Path(__file__).parent.parent / "samples/astronaut.jpg"
 TILE = 320, 240
@@ -57,8 +58,10 @@ def main() -> None:
     sizes = (320, 240), (640, 480), (1920, 1080), (4000, 3000), (8660, 5774)
     images = {f"Scenes, {width}×{height}": mosaic(data / "backgrounds", width, height) for width, height in sizes}
     images["Wall-to-wall faces, 1920×1920"] = np.tile(read_image(data / "face/wider-sheets/images/000.jpg"), (2, 2, 1))
+    busiest = sorted(read_dataset(data / "face/wider-photos").photos, key=lambda photo: -len(photo.boxes))[:9]
+    images["Nine real crowds, 400×2700"] = np.vstack([read_image(photo.path)[:300, :400] for photo in busiest])
     noise = cv2.GaussianBlur(np.random.default_rng(0).normal(size=(1080, 1920, 3)), (0, 0), 1.5)
-    images["Dense texture, 1920×1080"] = (128 + 50 * noise / noise.std()).clip(0, 255).astype(np.uint8)
+    images["Dense colour noise, 1920×1080"] = (128 + 50 * noise / noise.std()).clip(0, 255).astype(np.uint8)
     cores = usable_cores()
     print(
         f"| ms per megapixel | Faces | People | Both in one run | Both over two runs | Faces on {cores} cores: gain |"
