@@ -146,11 +146,13 @@ def test_suppression_is_greedy(seed):
     rng = np.random.default_rng(seed)
     corner, size = rng.uniform(0, 300, (300, 2)), np.exp(rng.uniform(2, 5, (300, 1)) + rng.normal(0, 0.2, (300, 2)))
     boxes, scores = np.hstack([corner, corner + size]), rng.normal(size=300)
+    boxes[:20], scores[:10] = boxes[20:40], scores[20:30]  # twins, some of them tied
+    boxes[-1] += 1e7 * (seed % 2)  # one far from the rest
     limit, inside = [0, 0.1, 0.3, 0.5, 0.7, 1][seed], rng.choice([0.6, 1.0])
     smaller = areas(boxes) < areas(boxes)[:, None]
     beats = (iou(boxes, boxes) > limit) | (smaller & (intersection(boxes, boxes) > inside * areas(boxes)))
     expected, winners = np.empty(300, int), []
-    for index in np.argsort(-scores):
+    for index in np.argsort(-scores, kind="stable"):
         expected[index] = next((winner for winner in winners if beats[winner, index]), index)
         winners += [index] * int(expected[index] == index)
     assert np.array_equal(leaders(boxes, scores, limit, inside), expected)

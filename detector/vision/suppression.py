@@ -16,6 +16,8 @@ def leaders(boxes: np.ndarray, scores: np.ndarray, iou: float, inside: float = 1
     than the share `inside` within it. A small box never suppresses the large one around it.
     """
     leader, order = np.full(len(boxes), -1), np.argsort(-scores, kind="stable")
+    if not np.isfinite(boxes).all():  # the kernel turns corners into indices
+        raise ValueError("a box that is not finite")
     if len(boxes):
         _suppress(np.ascontiguousarray(boxes, np.float64), order, float(iou), float(inside), leader)
     return leader
@@ -30,11 +32,13 @@ def _suppress(boxes: np.ndarray, order: np.ndarray, iou: float, inside: float, l
     """Boxes are filed by their top left corners in a grid, which keeps a crowd from costing its square."""
     left = right = boxes[0, 0]
     top = bottom = boxes[0, 1]
+    widest = tallest = 0.0
     for i in range(len(boxes)):
         left, right = min(left, boxes[i, 0]), max(right, boxes[i, 0])
         top, bottom = min(top, boxes[i, 1]), max(bottom, boxes[i, 1])
+        widest, tallest = max(widest, boxes[i, 2] - boxes[i, 0]), max(tallest, boxes[i, 3] - boxes[i, 1])
     side = int(math.sqrt(len(boxes) / PER_SQUARE)) + 1
-    across, down = side / (right - left + 1), side / (bottom - top + 1)
+    across, down = (side - 0.5) / (right - left + 1), (side - 0.5) / (bottom - top + 1)
     after = np.empty(len(boxes) + side * side, np.int64)  # a linked list for each square; their heads come last
     for head in range(len(boxes), len(after)):
         after[head] = -1
@@ -49,8 +53,11 @@ def _suppress(boxes: np.ndarray, order: np.ndarray, iou: float, inside: float, l
         leader[i] = i
         x1, y1, x2, y2 = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
         area = (x2 - x1) * (y2 - y1)
-        rows = int(max(y1 - reach * (y2 - y1) - top, 0.0) * down), int((min(y2, bottom) - top) * down)
-        columns = int(max(x1 - reach * (x2 - x1) - left, 0.0) * across), int((min(x2, right) - left) * across)
+        rows = int(max(y1 - min(reach * (y2 - y1), tallest) - top, 0.0) * down), int((min(y2, bottom) - top) * down)
+        columns = (
+            int(max(x1 - min(reach * (x2 - x1), widest) - left, 0.0) * across),
+            int((min(x2, right) - left) * across),
+        )
         for row in range(rows[0], rows[1] + 1):
             for column in range(columns[0], columns[1] + 1):
                 before = len(boxes) + row * side + column
@@ -69,7 +76,10 @@ def _suppress(boxes: np.ndarray, order: np.ndarray, iou: float, inside: float, l
 
 
 def merged(boxes: np.ndarray, scores: np.ndarray, leader: np.ndarray) -> np.ndarray:
-    """The kept boxes, each the mean of its close neighbours weighted by their scores, which are log-odds."""
+    """The kept boxes, each the mean of its close neighbours weighted by their scores, which are log-odds.
+
+    Every box must have an area.
+    """
     own = boxes[leader]
     close = np.abs(boxes - own).reshape(-1, 2, 2).max(axis=1) < 0.25 * (own[:, 2:] - own[:, :2])
     weight = np.exp(0.5 * (scores - scores[leader])) * close.all(axis=1)
