@@ -35,7 +35,7 @@ class Detector:
     models: "face" (the default), "person", or paths of files from `detect train`.
     threshold: the lowest confidence to report, from 0 to 1; by default each model's own.
     min_size, max_size: the object's height in pixels. By default the minimum is the model's own size, doubled for
-        camera-sized photos; 0 is the model's own size for any photo, and a smaller size than that enlarges the photo.
+        camera-sized photos; 0 searches any photo at its full size, and a size below the model's enlarges the photo.
     iou: of two boxes of one model that overlap by more than this, the less confident is dropped.
     workers: threads for one large image; by default the cores that the process may use.
 

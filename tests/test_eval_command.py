@@ -70,6 +70,11 @@ def test_misses_below_the_minimum_size_are_explained(detect, labelled):
     assert "Missed 3 labels below the minimum size (up to 400 px)" in detect("eval", "set", "--min-size", "400").err
 
 
+def test_a_model_for_another_object_is_pointed_out(detect, labelled):
+    assert "is --model right" in detect("eval", labelled, "-m", "person", "--no-draw").err
+    assert "is --model right" not in detect("eval", labelled, "--no-draw").err
+
+
 def test_a_folder_that_cannot_be_made_is_refused_before_the_figures(detect, labelled):
     run = detect("eval", "set", "--output", labelled / "deeper")
     assert (run.status, run.out) == (1, "")

@@ -285,6 +285,15 @@ def test_videos_in_a_folder_are_treated_as_photos_are(detect):
     assert again.records == run.records and "had finished 3 files" in again.err
 
 
+def test_blur_says_when_a_video_had_nothing_to_hide(detect):
+    write_clip(Path("flat.mp4"), [np.full((96, 160, 3), 128, np.uint8)] * 4)
+    assert "NOTHING is blurred" in detect("flat.mp4", "--blur").out
+    face_clip("a.mp4")
+    Path("bad.jpg").write_text("not a photo")
+    out = detect("a.mp4", "bad.jpg", "--blur").out
+    assert "may NOT be blurred" in out and "blurred in the other files. No detector" in out
+
+
 def test_a_video_is_blurred_or_left_untracked_and_replaces_nothing_foreign(detect):
     face_clip("a.mp4")
     assert "track_id" not in detect("a.mp4", "--json", "--no-track", "--results", "r.json").out

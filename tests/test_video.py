@@ -382,6 +382,11 @@ def test_watch_gives_each_frame_of_a_file_with_its_detections(tmp_path):
     assert [(frame.shape, found.track_id.tolist()) for frame, found in pairs] == [((96, 160, 3), [1])] * 8
 
 
+def test_watch_refuses_a_name_in_place_of_a_detector():
+    with pytest.raises(UsageError, match="Detector"):
+        next(watch("a.mp4", "person"))
+
+
 def test_names_of_sources_can_be_told_apart_without_heavy_imports():
     code = "import sys, detector.media.video, detector.media.address; sys.exit({'av', 'numpy'} & set(sys.modules) or 0)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -81,7 +81,7 @@ def announce_compilation() -> None:
         def on_start(self, _: event.Event) -> None:
             if not self.announced:
                 self.announced = True
-                say("Compiling the detector for this processor. It takes some seconds, on the first run only.")
+                say("Compiling for this processor. It takes some seconds, the first time that a feature is used.")
 
         def on_end(self, _: event.Event) -> None:
             pass

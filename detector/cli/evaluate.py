@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from detector.training.evaluation import Verdicts
 
 PICTURES = {"plot": "precision-recall.png", "sheet": "worst-mistakes.png"}
+STRAY_AP = 0.05  # below this, a model of another name is probably the wrong one
 
 
 class Split(StrEnum):
@@ -29,7 +30,7 @@ class Split(StrEnum):
 
 def evaluate(
     data: Annotated[Path, typer.Argument(help="A folder or label file: YOLO, COCO, Pascal VOC, imglab, or crops.")],
-    model: Annotated[str, typer.Option(help="face, person or a model file.")] = "face",
+    model: Annotated[str, typer.Option("--model", "-m", help="face, person or a model file.")] = "face",
     class_name: Annotated[
         str | None, typer.Option("--class", help="The class to judge. Default: the model's, or the only one.")
     ] = None,
@@ -40,7 +41,7 @@ def evaluate(
     min_size: Annotated[float | None, typer.Option(help="The smallest object's height, in pixels.")] = None,
     max_size: Annotated[float | None, typer.Option(help="The largest object's height, in pixels.")] = None,
     iou: Annotated[float | None, typer.Option(help="The overlap at which a box suppresses a weaker one.")] = None,
-    output: Annotated[Path, typer.Option(help="The folder for the plot and the sheet.")] = Path("evaluation"),
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for pictures.")] = Path("evaluation"),
     no_draw: Annotated[bool, typer.Option("--no-draw", help="Write no pictures.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as one line of JSON.")] = False,
     workers: Annotated[int | None, typer.Option(min=1, help="Photos searched at a time. Default: all cores.")] = None,
@@ -69,7 +70,10 @@ def evaluate(
     figures = {"model": model, "class": dataset.name, "fit": fit, "upright": upright} | _figures(verdicts, threshold)
     if not as_json:
         _report(figures)
-    _explain_small_misses(detector, dataset, verdicts)
+    if verdicts.ap < STRAY_AP and name.casefold() != dataset.name.casefold():
+        say(f"This model finds {name}, but the labels are of {dataset.name}; is --model right?")
+    else:
+        _explain_small_misses(detector, dataset, verdicts)
     if targets:
         from detector.media.signed import save_signed
         from detector.training.error_sheet import error_sheet

@@ -17,7 +17,9 @@ FEW_BOXES = 50  # figures from fewer than this are rough
 def info(
     model: Annotated[str, typer.Argument(help="face, person or a model file.")],
     picture: Annotated[bool, typer.Option("--picture", help="Draw the cone's axis as oriented glyphs.")] = False,
-    output: Annotated[Path | None, typer.Option(help="The picture's PNG file. Default: MODEL-axis.png.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The picture's PNG file. Default: MODEL-axis.png.")
+    ] = None,
 ) -> None:
     """Describe a model: its window, cones, recipe and figures."""
     from detector.model import load_model
@@ -62,7 +64,8 @@ def figure_lines(model: "Model") -> list[str]:
         if "crops" in model.recipe:
             lines += ["Collages are easier than real scenes: check on labelled photos with `detect eval`."]
     elif "recall" in figures:
-        lines += [f"It accepts {figures['recall']:.0%} of {counted(figures['boxes'], 'held-back example')}."]
+        examples = counted(figures["boxes"], "held-back example")
+        lines += [f"It accepts {figures['recall']:.0%} of the views of {examples}."]
         lines += ["It never saw a background, so its false boxes are unknown: measure them with `detect eval`."]
     if figures.get("boxes", FEW_BOXES) < FEW_BOXES:
         lines += ["So few boxes give only rough figures."]

@@ -17,7 +17,7 @@ class Report:
     def __init__(self, batch: Batch, as_json: bool) -> None:
         self._batch, self._as_json = batch, as_json
         self._found: Counter[str] = Counter()  # by name; in a video, a track counts once
-        self._counts: Counter[str] = Counter()  # photos, videos, frames, tracks, resumed and failed inputs
+        self._counts: Counter[str] = Counter()  # photos, videos, frames, tracks, sightings, resumed and failed inputs
         self._min_sizes: set[tuple[float, ...]] = set()
 
     def run(self) -> bool:
@@ -56,6 +56,7 @@ class Report:
                 if "detections" not in record:
                     continue
                 frames += 1
+                self._counts["sighted"] += step.sighted
                 for detection in record["detections"]:
                     if (track := detection.get("track_id")) is None or track not in tracks:
                         found[detection["name"]] += 1
@@ -85,6 +86,8 @@ class Report:
         yield f"Found {self._objects(self._found)} in {' and '.join(inputs)} ({seconds:.1f} s)."
         if counts["video"] and outputs.track:
             yield f"Video has {counted(counts['track'], 'distinct track')}, each counted once."
+        elif counts["video"] and self._found:
+            yield "Without tracking, each frame's boxes count anew."
         if counts["resumed"]:
             yield f"An earlier run had finished {counted(counts['resumed'], 'file')}."
         if counts["failed"]:
@@ -94,9 +97,12 @@ class Report:
                 _span(sizes) + f" for {name}" for name, *sizes in zip(detector.names, *self._min_sizes, strict=True)
             )
             yield f"Minimum size, set by the photo's size: {', '.join(spans)}. Lower --min-size to find smaller ones."
-        if outputs.blur and not counts["failed"]:
-            # Video also hides detections that never become tracks, and are not counted.
-            done = "They are blurred" if self._found or counts["video"] else "NOTHING is blurred"
+        if outputs.blur and (counts["photo"] or counts["video"]):
+            done = "They are blurred" if self._found else "NOTHING is blurred"
+            if counts["sighted"] and not self._found:
+                done = "Only detections too brief to count are blurred"
+            elif counts["failed"] and self._found:
+                done = "They are blurred in the other files"
             yield f"{done}. No detector finds every one: look through the pictures before you share them."
         if counts["photo"] or counts["video"]:
             for kind, place in reversed(outputs.folders().items()):

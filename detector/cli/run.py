@@ -47,7 +47,10 @@ def run(
         float | None, Option(metavar="0..1", help="The lowest confidence to keep. Default: the model's own.")
     ] = None,
     min_size: Annotated[
-        float | None, Option(metavar="PIXELS", help="The smallest object's height. Default: by the photo's size.")
+        float | None,
+        Option(
+            metavar="PIXELS", help="The smallest object's height; 0 searches the full-size photo. Default: by its size."
+        ),
     ] = None,
     max_size: Annotated[float | None, Option(metavar="PIXELS", help="The largest object's height.")] = None,
     iou: Annotated[

@@ -24,7 +24,7 @@ class Cone(StrEnum):
 
 def train(
     data: Annotated[Path, typer.Argument(help="A folder or label file: YOLO, COCO, Pascal VOC, imglab, or crops.")],
-    output: Annotated[Path, typer.Option(help="The model file to write, such as car.npz.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write, such as car.npz.")],
     name: Annotated[
         str | None, typer.Option(help="What detections are called. Default: the class, else the file's name.")
     ] = None,

@@ -33,6 +33,7 @@ class Step:
     record: Record
     resumed: bool = False  # an earlier run did it
     frames: int | None = None  # how many the video promises
+    sighted: bool = False  # a frame had raw detections, which --blur hides even if they never become tracks
 
 
 class Batch:
@@ -179,7 +180,7 @@ class Batch:
                     whole &= "error" not in result
                     if self._journal:
                         self._journal.add(item, *last)
-                    yield Step(result, frames=frame.total)
+                    yield Step(result, frames=frame.total, sighted=len(frame.raw) > 0)
             finally:
                 frames.close()
                 video = self._publish_video(item, folder, staged) if folder and staged else []

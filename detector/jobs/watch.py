@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from detector.errors import UsageError
 from detector.jobs.live import process_live
 from detector.jobs.video import process_video
 from detector.media.address import is_live
@@ -27,6 +28,8 @@ def watch(
     `source` is a video's path, "webcam", "webcam:1", a camera's number or a stream's URL. A file gives every frame,
     and raises VideoError at the end if part of it was lost. Live video gives the newest frame each time.
     """
+    if isinstance(detector, str | os.PathLike):
+        raise UsageError(f"watch takes a detector, not a model's name; give Detector({os.fspath(detector)!r})")
     if isinstance(source, int):
         source = f"webcam:{source}"
     results: Generator = (

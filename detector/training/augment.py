@@ -23,6 +23,7 @@ BLURRED = 0.25
 NOISY = 0.2
 COMPRESSED = 0.06
 
+_BLUR_REACH = 2.7  # typical deviations: a wider filter costs time and changes little
 _LUMA = np.array([0.114, 0.587, 0.299])
 _GAMMAS = np.rint(255 * np.linspace(0, 1, 256) ** np.geomspace(0.55, 1.8, 16)[:, None]).astype(np.uint8)
 _NOISE = np.random.default_rng(0).normal(128, 32, 1 << 19).clip(0, 255).astype(np.uint8)
@@ -105,7 +106,7 @@ def relight(images: np.ndarray, blur: float, rng: np.random.Generator) -> None:
         cv2.transform(image, matrix, image)
     for index in np.flatnonzero(toned):
         cv2.LUT(images[index], _GAMMAS[int(strengths[0, index] * len(_GAMMAS))], images[index])
-    side = 1 + 2 * max(round(2.7 * blur), 3)
+    side = 1 + 2 * max(round(_BLUR_REACH * blur), 3)
     for index in np.flatnonzero(blurred):
         cv2.GaussianBlur(images[index], (side, side), blur * (0.4 + 1.3 * strengths[1, index] ** 2), images[index])
     for index in np.flatnonzero(noisy):

@@ -42,7 +42,7 @@ class Plan:
     mirror: bool = True
     margin: float = 4.0  # pixels of context on each side of the object
     tilt: float = 5.0  # degrees: the spread of the rotation given to samples
-    blur: float = 1.0  # how far the second look's samples are blurred, beside the usual
+    blur: float = 1.0  # multiplies the blur that the second look's samples get
     facets: int = 62  # of the first look; with the axis and the window's sum they fill two blocks of weights
     first_steps: int = 3000
     trimmed: float = 0.04  # of the positives, the worst: a convex cone that must hold them takes in background
