@@ -12,17 +12,19 @@ PLAN = Plan(
     object_height=30,
     object_width=23.4,
     looks=(
-        LookPlan(0.8, ((32, 4, 2, 1), (64, 3, 1, 1), (64, 3, 1, 1)), steps=10000, context=1.25, rate=0.018, decay=0.03),
+        LookPlan(0.8, ((32, 4, 2, 1), (64, 3, 1, 1), (64, 3, 1, 1)), steps=18000, context=1.25, rate=0.018, decay=0.03),
         LookPlan(
-            1.25, ((32, 3, 1, 2), (64, 3, 1, 1), (64, 3, 1, 2), (128, 2, 1, 1)), steps=28000, rate=0.014, decay=0.03
+            1.25, ((32, 3, 1, 2), (64, 3, 1, 1), (64, 3, 1, 2), (128, 2, 1, 1)), steps=64000, rate=0.012, decay=0.03
         ),
     ),
     tilt=9,
+    blur=1.3,
     first_steps=5000,
     trimmed=0.0,  # the second look can judge hard faces, if the first proposes them
     gate_share=0.12,
     survivors=560,
-    hopeless=-0.7,
+    hopeless=-1.5,
+    slack=0.7,
     share=0.15,
     ease=0.01,
     false_scenes=1 / 100,

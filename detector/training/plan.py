@@ -49,6 +49,7 @@ class Plan:
     gate_share: float = 0.1  # of background windows that pass the gate
     survivors: float = 300.0  # per megapixel of background
     hopeless: float = -2.0  # a survivor that scores less in the first pass of the second look is dropped
+    slack: float = 1.5  # mining for the second pass goes this far below `hopeless`
     share: float = 0.3  # of the first pass in the final score
     ease: float = 0.1  # the lower, the more hard positives are favoured; noisy labels want it high
     iou: float = 0.35

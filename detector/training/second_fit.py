@@ -28,7 +28,7 @@ NEGATIVE_BYTES = 700 << 20
 MAX_ROUND = 500  # steps between two rounds of mining
 PER_SCENE = 10  # negatives
 CORRECTED_IOU = 0.38  # a box that overlaps its object less, though it was corrected, is a negative
-GENEROUS = 1.5  # mining lets through boxes that score this much less than detection asks
+FLOOR_SLACK = 0.5  # mining lowers the first look's floor this much
 SHIFT, RESCALE = 0.1, 0.14  # how far off its object a survivor is: the spreads of its centre and of its log size
 NEAR = 0.45  # a corrected box is this share as far off
 FAR_SHARE = (0.7, 0.25)  # of the positives that are as far off as a survivor, for the first judge and the second
@@ -76,7 +76,7 @@ def _mine(
     boxes, _ = survivors(hits_in(plan, first, scene))
     if earlier:
         boxes, scores = judged(earlier, scene.pyramid, boxes)
-        boxes = boxes[hopeful(boxes, scores, plan.hopeless - GENEROUS)]
+        boxes = boxes[hopeful(boxes, scores, plan.hopeless - plan.slack)]
     boxes = boxes[scene.clear(boxes, CORRECTED_IOU if earlier else NEAR_IOU)]
     confidence = np.full(len(boxes), 0.1)
     if judge:
@@ -128,7 +128,7 @@ def fit_judge(
     optimisers: list[Muon | AdamW] = [Muon(weights, look.rate, look.decay) for weights in network.weights[:-1]]
     optimisers += [AdamW(network.weights[-1], 0.001, 0.3), *(AdamW(bias, 0.003) for bias in network.biases)]
     negatives = Negatives(patch_shape(plan), NEGATIVE_BYTES // (3 * math.prod(patch_shape(plan))))
-    first = replace(first, floor=first.floor - GENEROUS / 3)
+    first = replace(first, floor=first.floor - FLOOR_SLACK)
     interval = min(MAX_ROUND, look.steps // 6 + 1)
 
     examples = Pool(positives.patches, plan.ease)
