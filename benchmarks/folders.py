@@ -58,7 +58,9 @@ class Bench:
     def workers(self) -> Iterator[Row]:
         count = self.options.photos
         for title, options in (("pictures written", []), ("`--no-draw`", ["--no-draw"])):
-            one, two = (self.best(*DETECT, self.folder(count), "--workers", n, *options) for n in (1, 2))
+            command = *DETECT, self.folder(count), *options, "--workers"
+            turns = [[self.seconds(*command, n) for n in (1, 2)] for _ in range(2 * self.options.repeats)]
+            one, two = np.sum(turns, axis=0) / len(turns)  # in turn, so that a busy spell slows both
             rates = f"{count / two:.0f} photos/s", f"one worker: {count / one:.0f} photos/s"
             yield f"Two workers, {count:,} photos, {title}", *rates, f"{one / two:.2f}×", "at least 1.7×"
 
