@@ -32,6 +32,7 @@ CAR_SCALES = (1, 0.75, 1.5, 2.5)
 FACE_SETS = ("face/wider-photos", "face/wider-sheets", "face/caltech-sheets")  # what the face model learns from
 DLIB_SHAPE_IOU = 0.6  # dlib stops on a box that no window of its own, inside the photo, can match
 DLIB_TWIN_IOU = 0.4  # and on two boxes that one window would match
+DLIB_ROOM = 1.3  # its windows keep clear of the photo's edge
 
 # A child's peak memory counts its parent's too, so commands are started by this small process instead of ours.
 LAUNCHER = """
@@ -123,7 +124,8 @@ def of_one_shape(photos: Sequence[Photo]) -> list[Photo]:
         boxes = around(centres(photo.boxes), np.outer(np.sqrt(areas(photo.boxes)), shape))
         close = iou(boxes, photo.boxes).diagonal() >= DLIB_SHAPE_IOU
         close &= (iou(boxes, boxes) > DLIB_TWIN_IOU).sum(axis=1) == 1
-        close &= ((boxes > 0) & (boxes < (photo.width, photo.height) * 2)).all(axis=1)
+        roomy = around(centres(boxes), DLIB_ROOM * sizes(boxes))
+        close &= ((roomy > 0) & (roomy < (photo.width, photo.height) * 2)).all(axis=1)
         shaped.append(replace(photo, boxes=boxes[close], ignored=np.vstack([photo.ignored, photo.boxes[~close]])))
     return shaped
 
