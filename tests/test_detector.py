@@ -84,9 +84,9 @@ def test_bands_and_threads_change_nothing(photo, monkeypatch):
 def test_sizes_bound_the_boxes_and_a_small_minimum_enlarges(photo):
     assert [len(Detector(**bound).detect(photo)) for bound in ({"min_size": 90}, {"max_size": 150})] == [1, 1]
     assert [len(Detector(**bound).detect(photo)) for bound in ({"min_size": 150}, {"max_size": 80})] == [0, 0]
-    small = cv2.resize(photo, None, fx=0.14, fy=0.14, interpolation=cv2.INTER_AREA)
+    small = cv2.resize(photo, None, fx=0.1, fy=0.1, interpolation=cv2.INTER_AREA)
     assert len(Detector().detect(small)) == 0
-    assert iou(Detector(min_size=12).detect(small).xyxy, FACE * 0.14) > 0.5
+    assert iou(Detector(min_size=8).detect(small).xyxy, FACE * 0.1) > 0.5
 
 
 def test_camera_sized_photos_skip_tiny_faces_unless_asked(photo):
