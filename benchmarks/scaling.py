@@ -58,9 +58,8 @@ def main() -> None:
     sizes = (320, 240), (640, 480), (1920, 1080), (4000, 3000), (8660, 5774)
     images = {f"Scenes, {width}×{height}": mosaic(data / "backgrounds", width, height) for width, height in sizes}
     images["Wall-to-wall faces, 1920×1920"] = np.tile(read_image(data / "face/wider-sheets/images/000.jpg"), (2, 2, 1))
-    busiest = sorted(read_dataset(data / "face/wider-photos").photos, key=lambda photo: -len(photo.boxes))[
-        :9
-    ]  # equally wide
+    wider = read_dataset(data / "face/wider-photos").photos
+    busiest = sorted(wider, key=lambda photo: -len(photo.boxes))[:9]  # equally wide
     images["The nine fullest WIDER photos"] = np.vstack([read_image(photo.path) for photo in busiest])
     noise = cv2.GaussianBlur(np.random.default_rng(0).normal(size=(1080, 1920, 3)), (0, 0), 1.5)
     images["Dense colour noise, 1920×1080"] = (128 + 50 * noise / noise.std()).clip(0, 255).astype(np.uint8)

@@ -112,12 +112,11 @@ def load_model(name: str | os.PathLike[str]) -> Model:
         with path.open("rb") as file:
             if not zipfile.is_zipfile(file):
                 raise foreign
-            entries = zipfile.ZipFile(file).infolist()
             file.seek(0)
-            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            archive: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
             if "header" not in archive:
                 raise foreign
-            require(sum(entry.file_size for entry in entries) <= MAX_BYTES, f"over {MAX_BYTES >> 20} MB")
+            require(sum(entry.file_size for entry in archive.zip.infolist()) <= MAX_BYTES, f"over {MAX_BYTES >> 20} MB")
             header = json.loads(archive["header"].tobytes())
             if header["format"] != FORMAT:
                 raise foreign

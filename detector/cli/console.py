@@ -30,10 +30,15 @@ def out(line: object = "") -> None:
     try:
         print(printable(line), flush=True)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush complains
+        silence(sys.stdout.fileno())  # or Python's last flush complains
         if isinstance(error, BrokenPipeError):
             raise
         raise OutputError(f"standard output: cannot write it: {str(error.strerror).lower()}") from error
+
+
+def silence(descriptor: int) -> None:
+    """Discard whatever is written from now on to an output that is gone or full."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
 def say(line: object = "") -> None:

@@ -94,7 +94,7 @@ def _stop_on_hangup() -> None:
     def stop(*_: object) -> None:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # both the shell and the system send it
         for terminal in terminals:  # printing to one that is gone would fail
-            os.dup2(os.open(os.devnull, os.O_WRONLY), terminal)
+            console.silence(terminal)
         raise KeyboardInterrupt
 
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:

@@ -98,11 +98,10 @@ class Report:
             )
             yield f"Minimum size, set by the photo's size: {', '.join(spans)}. Lower --min-size to find smaller ones."
         if outputs.blur and (counts["photo"] or counts["video"]):
-            done = "They are blurred" if self._found else "NOTHING is blurred"
-            if counts["sighted"] and not self._found:
-                done = "Only detections too brief to count are blurred"
-            elif counts["failed"] and self._found:
-                done = "They are blurred in the other files"
+            if self._found:
+                done = "They are blurred in the other files" if counts["failed"] else "They are blurred"
+            else:
+                done = "Only detections too brief to count are blurred" if counts["sighted"] else "NOTHING is blurred"
             yield f"{done}. No detector finds every one: look through the pictures before you share them."
         if counts["photo"] or counts["video"]:
             for kind, place in reversed(outputs.folders().items()):

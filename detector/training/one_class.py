@@ -18,7 +18,7 @@ from detector.training.corpus import Corpus
 from detector.training.dataset import Photo
 from detector.training.first_fit import window_vectors
 from detector.training.patches import MIN_PITCH, ROOM
-from detector.training.plan import Plan
+from detector.training.plan import Plan, scanned_pixels
 from detector.training.warp import warped
 from detector.training.workshop import Progress, Workshop, silent, workshop
 from detector.vision.angle_look import AngleLook, contrasts
@@ -84,7 +84,8 @@ def train_one_class(
     recipe |= {"seed": plan.seed, "mirror": plan.mirror, "margin": plan.margin}
     model = Model(plan.name, plan.window, look, slope=slope, offset=slope * middle, threshold=THRESHOLD, iou=plan.iou)
     recall = float(np.mean(model.confidence(-angles) >= THRESHOLD))
-    return replace(model, recipe=recipe, figures={"boxes": len(examples[1]), "recall": round(recall, 3)})
+    figures = {"boxes": len(examples[1]), "recall": round(recall, 3)}
+    return replace(model, scanned_pixels=scanned_pixels(corpus, plan), recipe=recipe, figures=figures)
 
 
 def _fitted(plan: Plan, cone: str, examples: Sequence[Example], rng: np.random.Generator) -> AngleLook:

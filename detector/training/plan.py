@@ -82,8 +82,9 @@ def plan_for(corpus: Corpus, name: str, steps: int | None = None, **chosen: Any)
     few = len(width) < FEW_BOXES
     steps = steps or int(np.clip(50 * math.sqrt(len(width)), 400, 2500))
     look = LookPlan(1.1, ((32, 4, 2, 1), (32 if few else 64, 3, 1, 1), (64, 3, 1, 1)), steps)
-    plan = Plan(name, object_height, round(object_height * aspect, 1), (look,), first_steps=steps // 2)
-    return replace(replace(plan, facets=30) if few else plan, **chosen)
+    facets = 30 if few else Plan.facets
+    plan = Plan(name, object_height, round(object_height * aspect, 1), (look,), facets=facets, first_steps=steps // 2)
+    return replace(plan, **chosen)
 
 
 def scanned_pixels(corpus: Corpus, plan: Plan) -> int:

@@ -74,8 +74,7 @@ def train_on(
     if cone != "polyhedral":
         from detector.training.one_class import train_one_class
 
-        model = train_one_class(corpus, plan, cone, workers, progress)
-        return replace(model, scanned_pixels=scanned_pixels(corpus, plan))
+        return train_one_class(corpus, plan, cone, workers, progress)
     if not any(len(photo.boxes) and fully_labelled(photo) for photo in corpus.held_back):
         raise DataError("ignored regions cover the photos, so none can calibrate the model; add fully labelled photos")
     if not dataset.crops:

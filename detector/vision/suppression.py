@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numba.extending import register_jitable
 
 from detector.jit import kernel
 
@@ -25,6 +26,14 @@ def leaders(boxes: np.ndarray, scores: np.ndarray, iou: float, inside: float = 1
 
 def kept(leader: np.ndarray) -> np.ndarray:
     return np.flatnonzero(leader == np.arange(len(leader)))
+
+
+@register_jitable(forceinline=True)
+def _beats(a: tuple[float, ...], b: tuple[float, ...], iou: float, inside: float) -> bool:
+    """Whether box `a`, once kept, suppresses box `b`."""
+    shared = max(min(a[3], b[3]) - max(a[1], b[1]), 0.0) * (min(a[2], b[2]) - max(a[0], b[0]))
+    area, other = (a[2] - a[0]) * (a[3] - a[1]), (b[2] - b[0]) * (b[3] - b[1])
+    return shared > iou * (area + other - shared) or (other < area and shared > inside * other)
 
 
 @kernel
@@ -51,8 +60,7 @@ def _suppress(boxes: np.ndarray, order: np.ndarray, iou: float, inside: float, l
         if leader[i] >= 0:
             continue
         leader[i] = i
-        x1, y1, x2, y2 = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
-        area = (x2 - x1) * (y2 - y1)
+        x1, y1, x2, y2 = box = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
         rows = int(max(y1 - min(reach * (y2 - y1), tallest) - top, 0.0) * down), int((min(y2, bottom) - top) * down)
         columns = (
             int(max(x1 - min(reach * (x2 - x1), widest) - left, 0.0) * across),
@@ -63,12 +71,8 @@ def _suppress(boxes: np.ndarray, order: np.ndarray, iou: float, inside: float, l
                 before = len(boxes) + row * side + column
                 while after[before] >= 0:
                     j = after[before]
-                    if leader[j] < 0:
-                        height = max(min(y2, boxes[j, 3]) - max(y1, boxes[j, 1]), 0.0)
-                        shared = height * (min(x2, boxes[j, 2]) - max(x1, boxes[j, 0]))
-                        other = (boxes[j, 2] - boxes[j, 0]) * (boxes[j, 3] - boxes[j, 1])
-                        if shared > iou * (area + other - shared) or (other < area and shared > inside * other):
-                            leader[j] = i
+                    if leader[j] < 0 and _beats(box, (boxes[j, 0], boxes[j, 1], boxes[j, 2], boxes[j, 3]), iou, inside):
+                        leader[j] = i
                     if leader[j] < 0:
                         before = j
                     else:  # settled, so it leaves the list
